@@ -1,0 +1,74 @@
+"""Real services for tests: an address from the environment, else a container, else a local process."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.services import containers
+from tests.services.clickhouse import ClickHouseServer
+from tests.services.kafka import KafkaCluster
+from tests.services.process import ServiceMissing
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    """Skip a test whose fixture lacks a service, except in CI, where it fails."""
+    try:
+        return (yield)
+    except ServiceMissing as missing:
+        if os.environ.get("CI", "").lower() in ("true", "1"):
+            raise
+        pytest.skip(str(missing))
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path_factory):
+    """Keep tests away from the user's own server, secrets and data."""
+    for name in list(os.environ):
+        if name.startswith("HUSHTRACE_") and not name.startswith("HUSHTRACE_TEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HUSHTRACE_DATA", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """Bootstrap servers, shared by all tests: use a topic and a group of your own."""
+    if address := os.environ.get("HUSHTRACE_TEST_KAFKA"):
+        yield address
+    elif containers.engine_answers():
+        with containers.kafka() as address:
+            yield address
+    else:
+        with KafkaCluster(tmp_path_factory.mktemp("kafka")) as cluster:
+            yield cluster.bootstrap
+
+
+@pytest.fixture(scope="session")
+def secure_kafka(tmp_path_factory):
+    """A local `KafkaCluster` that also has a listener for SASL over TLS."""
+    with KafkaCluster(tmp_path_factory.mktemp("secure-kafka"), secure=True) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def clickhouse_url(tmp_path_factory):
+    """A URL with no database, shared by all tests: use a database of your own."""
+    if url := os.environ.get("HUSHTRACE_TEST_CLICKHOUSE"):
+        yield url
+    elif containers.engine_answers():
+        with containers.clickhouse() as url:
+            yield url
+    else:
+        with ClickHouseServer(tmp_path_factory.mktemp("clickhouse")) as server:
+            yield server.url
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of outside data sets, which the repository does not hold."""
+    if not SHARED_DATA.is_dir():
+        raise ServiceMissing("Put the outside data sets in ../shared/data, beside the checkout")
+    return SHARED_DATA
