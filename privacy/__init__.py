@@ -1,0 +1,1 @@
+"""Pseudonyms, digests and redaction, shared by agents, the gateway and workers."""

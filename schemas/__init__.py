@@ -1,0 +1,1 @@
+"""The event contract, its bounds, the record format and the settings."""

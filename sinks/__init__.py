@@ -1,0 +1,1 @@
+"""Where rows are kept: ClickHouse, its migrations and views, and the Kafka topics."""

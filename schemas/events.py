@@ -1,0 +1,256 @@
+"""The event contract.
+
+Events are typed dictionaries because pydantic validates them twice as fast as models, and Arrow
+reads them as they are. An optional field may be absent or null. A new version only adds fields.
+"""
+
+from typing import Annotated, Literal, Required
+
+from pydantic import AwareDatetime, Field
+from typing_extensions import TypedDict
+
+from hushtrace.schemas.fields import (
+    Attributes,
+    Code,
+    Count,
+    Digest,
+    Excerpt,
+    Flag,
+    Id,
+    Milliseconds,
+    Money,
+    Name,
+    Privacy,
+    Pseudonym,
+    Reasoning,
+    References,
+    Temperature,
+    TraceId,
+    Units,
+    Version,
+)
+
+SCHEMA_VERSION = 3
+
+Status = Annotated[Literal["ok", "error", "cancelled", "limit"], Privacy.SAFE]
+Decision = Annotated[Literal["allow", "deny", "ask"], Privacy.SAFE]
+
+
+class Usage(TypedDict, total=False):
+    """What one call consumed. Input includes cache reads and writes; output includes reasoning."""
+
+    input_tokens: Count | None
+    output_tokens: Count | None
+    cache_read_tokens: Count | None
+    cache_write_tokens: Count | None
+    reasoning_tokens: Count | None
+    units: Units | None
+    """Further billable counts under genai-prices' names, such as `input_audio_tokens`."""
+    service_tier: Code | None
+    reported_cost_usd: Money | None
+    """What the provider said it charged. It wins over any estimate."""
+    estimated_cost_usd: Money | None
+    """The producer's own estimate, used when Hushtrace has no price."""
+    price_table_version: Name | None
+
+
+class Envelope(TypedDict, total=False):
+    """What any event may carry: its own identity, its run's and its span's."""
+
+    schema_version: Annotated[int, Field(ge=1, le=SCHEMA_VERSION), Privacy.SAFE] | None
+    event_id: Id | None
+    """Unique within the run. Derived from the event's content when missing."""
+    time: Annotated[AwareDatetime, Privacy.SAFE] | None
+    """When it happened; for an event that ends a span, the end. The time of receipt when missing."""
+    run_id: Required[Id]
+    tenant_hash: Pseudonym | None
+    subject_hash: Pseudonym | None
+    trace_id: TraceId | None
+    request_id: Id | None
+    conversation_id: Id | None
+    parent_run_id: Id | None
+    profile: Name | None
+    """The type of task."""
+    release: Name | None
+    prompt_version: Name | None
+    toolset_version: Name | None
+    model_version: Name | None
+    span_id: Id | None
+    """Pairs a start with its end. Each attempt at a call is a span of its own."""
+    parent_span_id: Id | None
+    step: Count | None
+    state_version: Version | None
+    attributes: Attributes | None
+
+
+class Ending(TypedDict, total=False):
+    status: Status | None
+    """When missing: `error` if there is an `error_code`, else `ok`."""
+    error_code: Code | None
+    error_message: Excerpt | None
+    duration_ms: Milliseconds | None
+    input_excerpt: Excerpt | None
+    output_excerpt: Excerpt | None
+
+
+class Step(Envelope, total=False):
+    step_type: Code | None
+    """`route`, `retrieve`, `generate`, `check`, `agent` or a word of your own."""
+    name: Name | None
+
+
+class Call(Envelope, total=False):
+    call_id: Id | None
+    """The logical call, kept across attempts. The span's id when missing."""
+    ordinal: Count | None
+    attempt: Count | None
+    argument_digest: Digest | None
+
+
+class ModelCall(Call, total=False):
+    model: Name | None
+    """The model that answered if known, else the one asked for."""
+    provider: Name | None
+    temperature: Temperature | None
+
+
+class ToolCall(Call, total=False):
+    tool: Required[Name]
+    tool_version: Name | None
+    policy: Decision | None
+    polling: Flag | None
+    """The tool is meant to be called until its answer changes, so repeating it is no loop."""
+
+
+class RunStarted(Envelope, total=False):
+    """An agent, or with `parent_run_id` a sub-agent, took on a task."""
+
+    event: Required[Literal["run_started"]]
+    name: Name | None
+
+
+class RunFinished(Envelope, Ending, total=False):
+    """The run ended."""
+
+    event: Required[Literal["run_finished"]]
+    name: Name | None
+    stop_reason: Code | None
+
+
+class StepStarted(Step, total=False):
+    """A unit of the agent's work began."""
+
+    event: Required[Literal["step_started"]]
+
+
+class StepFinished(Step, Ending, total=False):
+    """A step ended, with what it chose and what it relied on."""
+
+    event: Required[Literal["step_finished"]]
+    label: Name | None
+    result_count: Count | None
+    resources: References | None
+    claims: References | None
+
+
+class ModelCallStarted(ModelCall, total=False):
+    """A request was sent to a model. Without its completion the call is uncertain."""
+
+    event: Required[Literal["model_call_started"]]
+
+
+class ModelCallCompleted(ModelCall, Ending, total=False):
+    """A model answered, or the attempt failed. Without `usage` its cost is unknown."""
+
+    event: Required[Literal["model_call_completed"]]
+    response_id: Id | None
+    """The provider's id for its answer. Spans that share one are charged once."""
+    stop_reason: Code | None
+    result_digest: Digest | None
+    reasoning_excerpt: Reasoning | None
+    usage: Usage | None
+
+
+class ToolCallRequested(ToolCall, total=False):
+    """A tool call was proposed."""
+
+    event: Required[Literal["tool_call_requested"]]
+
+
+class PolicyDecision(ToolCall, total=False):
+    """The application's policy ruled on a proposed call."""
+
+    event: Required[Literal["policy_decision"]]
+    rule: Name | None
+    rule_version: Name | None
+    reason: Code | None
+
+
+class ToolCallCompleted(ToolCall, Ending, total=False):
+    """A tool ran. Its `usage` is a tool charge, never a model call."""
+
+    event: Required[Literal["tool_call_completed"]]
+    result_digest: Digest | None
+    result_class: Code | None
+    result_count: Count | None
+    media: References | None
+    """Binary parts of the arguments or result: keyed digest to `type;size`."""
+    usage: Usage | None
+
+
+class StateUpdated(Envelope, total=False):
+    """The agent's durable state moved to `state_version`."""
+
+    event: Required[Literal["state_updated"]]
+    result_digest: Digest | None
+
+
+class CheckEvaluated(Envelope, total=False):
+    """The application ran one of its own quality checks."""
+
+    event: Required[Literal["check_evaluated"]]
+    rule: Required[Name]
+    rule_version: Name | None
+    verdict: Required[Annotated[Literal["pass", "fail", "unknown"], Privacy.SAFE]]
+    reason: Code | None
+    claims: References | None
+
+
+class EventsDropped(Envelope, total=False):
+    """The producer had to drop events of this run. Notices add up."""
+
+    event: Required[Literal["events_dropped"]]
+    dropped_events: Required[Count]
+    dropped_usage: Count | None
+    """How many of them would have carried usage."""
+
+
+Event = Annotated[
+    RunStarted
+    | RunFinished
+    | StepStarted
+    | StepFinished
+    | ModelCallStarted
+    | ModelCallCompleted
+    | ToolCallRequested
+    | PolicyDecision
+    | ToolCallCompleted
+    | StateUpdated
+    | CheckEvaluated
+    | EventsDropped,
+    Field(discriminator="event"),
+]
+
+RUN_FIELDS = (
+    "subject_hash",
+    "trace_id",
+    "request_id",
+    "conversation_id",
+    "parent_run_id",
+    "profile",
+    "release",
+    "prompt_version",
+    "toolset_version",
+    "model_version",
+)
+"""Facts about the whole run, which any of its events may supply."""

@@ -1,0 +1,77 @@
+"""The kinds of value that an event may hold: each has a bound and a privacy class."""
+
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import Field, GetJsonSchemaHandler
+
+MAX_EVENT_BYTES = 256 * 1024
+MAX_ID = 128
+MAX_NAME = 128
+MAX_CODE = 64
+MAX_EXCERPT = 2000
+MAX_ENTRIES = 32
+MAX_ATTRIBUTE = 256
+MAX_COUNT = 2**32 - 1
+
+
+class Privacy(StrEnum):
+    """What a field can give away. Redaction follows from this alone."""
+
+    SAFE = "safe"
+    """A number, a time, a fixed choice or a fixed format: kept."""
+    ID = "id"
+    """Kept, unless it holds personal data, a credential or prose: then a keyed digest."""
+    NAME = "name"
+    """A label chosen by a developer: scrubbed."""
+    CODE = "code"
+    """One machine-readable word: anything else becomes a keyed digest."""
+    PSEUDONYM = "pseudonym"
+    """Kept as given, unless it holds personal data: then a keyed pseudonym."""
+    DIGEST = "digest"
+    """Keyed, if it is not already."""
+    REFERENCES = "references"
+    """Ids with their versions: each is treated as an id."""
+    ATTRIBUTES = "attributes"
+    """Keys are scrubbed; text values become keyed digests unless their key is allow-listed."""
+    CONTENT = "content"
+    """Free text: dropped at the `metadata` level, scrubbed at `summary`."""
+    REASONING = "reasoning"
+    """Content that also needs its own opt-in."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {**handler(schema), "x-privacy": self.value}
+
+
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID), Privacy.ID]
+Name = Annotated[str, Field(max_length=MAX_NAME), Privacy.NAME]
+Code = Annotated[str, Field(max_length=MAX_CODE), Privacy.CODE]
+Pseudonym = Annotated[str, Field(max_length=MAX_ID), Privacy.PSEUDONYM]
+Digest = Annotated[str, Field(max_length=160), Privacy.DIGEST]
+Excerpt = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.CONTENT]
+Reasoning = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.REASONING]
+TraceId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", max_length=32), Privacy.SAFE]
+
+Flag = Annotated[bool, Field(strict=True), Privacy.SAFE]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT), Privacy.SAFE]
+Version = Annotated[int, Field(ge=0, le=2**63 - 1), Privacy.SAFE]
+Milliseconds = Annotated[float, Field(ge=0, le=366 * 86_400_000, allow_inf_nan=False), Privacy.SAFE]
+Temperature = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False), Privacy.SAFE]
+Money = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False), Privacy.SAFE]
+
+References = Annotated[
+    dict[Id, Annotated[str, Field(max_length=MAX_ID)]], Field(max_length=MAX_ENTRIES), Privacy.REFERENCES
+]
+_Attribute = (
+    Annotated[bool, Field(strict=True)]
+    | Annotated[int, Field(ge=-(2**63), lt=2**63)]
+    | Annotated[float, Field(ge=-1e300, le=1e300)]
+    | Annotated[str, Field(max_length=MAX_ATTRIBUTE)]
+)
+Attributes = Annotated[dict[Name, _Attribute], Field(max_length=MAX_ENTRIES), Privacy.ATTRIBUTES]
+Units = Annotated[
+    dict[Annotated[str, Field(pattern="^[a-z0-9_]+$", max_length=MAX_CODE)], Count],
+    Field(max_length=MAX_ENTRIES),
+    Privacy.SAFE,
+]

@@ -1,0 +1,54 @@
+"""Bring a database up to this release's tables and views."""
+
+from importlib.resources import files
+from string import Template
+
+from clickhouse_connect.driver import Client
+
+from hushtrace.schemas.settings import ConfigurationError, Settings
+
+OLDEST_SERVER = "25.8"
+_TABLE_SETTINGS = (
+    "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
+    "old_parts_lifetime = 5"
+)
+_HISTORY = """
+CREATE TABLE IF NOT EXISTS schema_migrations (number UInt32, applied_at DateTime('UTC') DEFAULT now())
+ENGINE = ${engine} ORDER BY number SETTINGS ${settings}
+"""
+
+
+def migrations() -> dict[int, str]:
+    """The numbered scripts in order. Each can run twice, since a crash may cut one short."""
+    scripts = (files("hushtrace.sinks") / "migrations").iterdir()
+    return dict(sorted((int(script.name[:4]), script.read_text()) for script in scripts))
+
+
+def migrate(client: Client, settings: Settings) -> None:
+    if not client.min_version(OLDEST_SERVER):
+        raise ConfigurationError(
+            f"ClickHouse {client.server_version} is too old; Hushtrace needs {OLDEST_SERVER} or later"
+        )
+    if not client.command(f"EXISTS DATABASE {settings.database}"):
+        client.command(f"CREATE DATABASE IF NOT EXISTS {settings.database} ENGINE = Atomic")
+    client.database = settings.database
+    _run(client, _HISTORY, settings)
+    applied, scripts = int(str(client.command("SELECT max(number) FROM schema_migrations"))), migrations()
+    if applied > max(scripts):
+        raise ConfigurationError(
+            f"This store was written by a newer Hushtrace (its schema is {applied}, this release knows "
+            f"{max(scripts)}); upgrade Hushtrace"
+        )
+    for number, script in scripts.items():
+        if number > applied:
+            _run(client, script, settings)
+            if number == max(scripts):
+                _run(client, (files("hushtrace.sinks") / "views.sql").read_text(), settings)
+            client.command(f"INSERT INTO schema_migrations (number) SELECT {number}")
+
+
+def _run(client: Client, script: str, settings: Settings) -> None:
+    engine = "ReplicatedReplacingMergeTree" if settings.replicated else "ReplacingMergeTree"
+    for statement in Template(script).substitute(engine=engine, settings=_TABLE_SETTINGS).split(";\n"):
+        if statement.strip():
+            client.command(statement)

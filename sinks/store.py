@@ -1,0 +1,118 @@
+"""ClickHouse, as a server or in this process (chDB), behind one client."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+import pyarrow as pa
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from hushtrace.schemas.settings import Settings
+from hushtrace.sinks.schema import migrate
+
+_INSERT = {"async_insert": 0, "max_partitions_per_insert_block": 0, "input_format_null_as_default": 1}
+_READ = {"max_query_size": 64 * 1024 * 1024, "output_format_arrow_compression_method": "none"}
+
+
+class StoreUnavailable(Exception):
+    """ClickHouse did not do what was asked. The message names the cause and quotes no data."""
+
+
+class Store:
+    """A thread-safe handle on Hushtrace's database."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._idle: SimpleQueue[Client] = SimpleQueue()
+        # chDB stops when its last client closes, so this one stays open.
+        with self._translated():
+            self._first = self._connect(None)
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        """Connect and migrate. Raises `ConfigurationError` for a store that this release cannot use."""
+        store = cls(settings)
+        try:
+            with store._translated():
+                migrate(store._first, settings)
+        except BaseException:
+            store.close()
+            raise
+        return store
+
+    @property
+    def version(self) -> str:
+        return str(self._first.server_version)
+
+    def insert(self, table: str, rows: pa.Table) -> None:
+        """Return only when the rows are on disk."""
+        if rows.num_rows:
+            with self._translated(), self.client() as client:
+                client.insert_arrow(table, rows, settings=dict(_INSERT))
+
+    def insert_rows(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        self.insert(table, pa.Table.from_pylist(rows))
+
+    def arrow(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
+        """Run a query whose values are bound as `{name:Type}`."""
+        with self._translated(), self.client() as client:
+            return client.query_arrow(sql, dict(parameters or {}), dict(_READ), use_strings=True)
+
+    def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = self.arrow(sql, parameters).to_pylist()
+        return rows
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        """Lend a client to this thread. Its errors are the library's own, and may quote data."""
+        try:
+            client = self._idle.get_nowait()
+        except Empty:
+            with self._translated():
+                client = self._connect(self.settings.database)
+        try:
+            yield client
+        finally:
+            self._idle.put(client)
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().close()
+        self._first.close()
+
+    def _connect(self, database: str | None) -> Client:
+        if self.settings.clickhouse is None:
+            self.settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path = str(self.settings.data / "clickhouse")
+            return clickhouse_connect.get_client(interface="chdb", path=path, database=database)
+        url = urlsplit(self.settings.clickhouse)
+        return clickhouse_connect.get_client(
+            dsn=url._replace(path="").geturl(),
+            interface=url.scheme,
+            database=database,
+            autogenerate_session_id=False,
+            form_encode_query_params=True,
+            connect_timeout=5,
+            send_receive_timeout=120,
+        )
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (ClickHouseError, OSError, pa.ArrowInvalid) as error:
+            # ClickHouse quotes the values that it was given; its error's name is all that is safe.
+            names = re.findall(r"\(([A-Z][A-Z_]{4,})\)", str(error))
+            raise StoreUnavailable(self._advice(names[-1] if names else type(error).__name__)) from error
+
+    def _advice(self, cause: str) -> str:
+        if self.settings.clickhouse:
+            return f"ClickHouse at {urlsplit(self.settings.clickhouse).hostname} failed ({cause})"
+        if not hasattr(self, "_first"):
+            return f"Cannot open the store in {self.settings.data} ({cause}); is another `hushtrace serve` using it?"
+        return f"The store in {self.settings.data} failed ({cause})"
