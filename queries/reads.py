@@ -1,0 +1,149 @@
+"""Runs, costs and findings. Each reads the public views through a `Scope`."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from hushtrace.privacy.keys import Keyring, TenantKey
+from hushtrace.privacy.redaction import Redactor
+from hushtrace.queries.free_sql import run_read_only
+from hushtrace.queries.results import Cost, Finding, Run, RunDetail
+from hushtrace.queries.scope import QueryError, Scope
+from hushtrace.queries.tree import Row, arrange
+from hushtrace.sinks.store import Store
+
+DIMENSIONS = {
+    "run": "l.run_id",
+    "tenant": "l.tenant_hash",
+    "subject": "r.subject_hash",
+    "model": "l.model",
+    "provider": "l.provider",
+    "profile": "r.profile",
+    "tool": "l.tool",
+    "release": "r.release",
+    "day": "toString(toDate(l.time))",
+}
+_TOTALS = """
+    countIf(l.kind = 'model' AND NOT l.retry) AS model_calls,
+    countIf(l.retry) AS retries,
+    countIf(l.kind != 'dropped' AND l.usage = 'unavailable') AS calls_without_usage,
+    countIf(l.kind != 'dropped' AND l.usage = 'recorded' AND l.cost_usd IS NULL) AS unpriced_calls,
+    sum(l.input_tokens) AS input_tokens,
+    sum(l.output_tokens) AS output_tokens,
+    sum(l.cache_read_tokens) AS cache_read_tokens,
+    sum(l.cache_write_tokens) AS cache_write_tokens,
+    sum(l.reasoning_tokens) AS reasoning_tokens,
+    sum(ifNull(l.cost_usd, 0)) AS cost_usd,
+    toBool(calls_without_usage = 0 AND sum(l.dropped_usage) = 0) AS usage_complete,
+    toBool(usage_complete AND unpriced_calls = 0) AS cost_complete
+"""
+_SPAN_COLUMNS = """run_id, span_id, parent_span_id, kind, name, state, step, step_type, label, attempt,
+    error_code, started_at, duration_ms, duplicate"""
+_OF_RUNS = "run_id IN {ids:Array(String)}"
+
+
+class Queries:
+    def __init__(self, store: Store, keyring: Keyring, redactor: Redactor) -> None:
+        self._store, self._keyring, self._redactor = store, keyring, redactor
+
+    def runs(self, scope: Scope, subject: str | None = None, limit: int = 50) -> list[Run]:
+        """Runs that began in the scope, newest first. `subject` is a user's id or its pseudonym."""
+        subjects = [] if subject is None else [subject, *(key.subject(subject) for key in self._keys(scope))]
+        rows = self._read(
+            scope,
+            f"""SELECT * FROM {scope.rows("agent_runs", "started_at")}
+            WHERE empty({{subjects:Array(String)}}) OR subject_hash IN {{subjects:Array(String)}}
+            ORDER BY started_at DESC, run_id, tenant_hash LIMIT {{limit:UInt64}}""",
+            subjects=subjects,
+            limit=limit,
+        )
+        return [Run(**row) for row in self._named(rows)]
+
+    def run(self, scope: Scope, run_id: str) -> RunDetail | None:
+        """A run with its findings and its tree, whenever it began. None if the scope's tenant has no such run."""
+        ids = {run_id, *(self._redactor.clean("run_id", run_id, key) for key in self._keys(scope))} - {None}
+        found = self._runs_where(scope, _OF_RUNS, list(ids))
+        if not found:
+            return None
+        if len({run.tenant_hash for run in found}) > 1:
+            raise QueryError("Several tenants have a run with this id; name the tenant")
+        scope = Scope(found[0].tenant_hash)
+        family = self._family(scope, found[0])
+        spans = self._read(
+            scope,
+            f"SELECT {_SPAN_COLUMNS} FROM {scope.rows('agent_spans')} WHERE {_OF_RUNS} "
+            "ORDER BY started_at, step, attempt, span_id",
+            ids=list(family),
+        )
+        charges = self._read(
+            scope,
+            f"SELECT run_id, span_id, {_TOTALS} FROM {scope.rows('cost_ledger')} AS l WHERE {_OF_RUNS} "
+            "GROUP BY run_id, span_id",
+            ids=list(family),
+        )
+        return RunDetail(
+            **vars(found[0]),
+            findings=self._findings(scope, f"WHERE {_OF_RUNS} ORDER BY time, rule, key", ids=list(family)),
+            spans=arrange(list(family.values()), spans, charges),
+        )
+
+    def costs(self, scope: Scope, by: Sequence[str] = ()) -> list[Cost]:
+        """Totals of the calls made in the scope, dearest group first (by day: in order of time)."""
+        if not set(by) <= DIMENSIONS.keys():
+            raise QueryError(f"Costs can be grouped by {', '.join(DIMENSIONS)}")
+        # A run's id is unique only within its tenant.
+        groups = {name: DIMENSIONS[name] for name in [*by, *(["tenant"] if "run" in by else [])]}
+        sql = f"SELECT {''.join(f'{column} AS {name}, ' for name, column in groups.items())}{_TOTALS} "
+        sql += f"FROM {scope.rows('cost_ledger', 'time')} AS l "
+        if any(column.startswith("r.") for column in groups.values()):
+            sql += f"LEFT JOIN {scope.rows('agent_runs')} AS r ON l.tenant_hash = r.tenant_hash AND l.run_id = r.run_id "
+        if groups:
+            order = ["day"] * ("day" in groups) + ["cost_usd DESC", *groups]
+            sql += f"GROUP BY {', '.join(groups)} ORDER BY {', '.join(order)}"
+        rows = self._read(scope, sql)
+        return [Cost(**row) for row in (self._named(rows, "tenant") if "tenant" in groups else rows)]
+
+    def findings(self, scope: Scope, limit: int = 50) -> list[Finding]:
+        """Findings raised in the scope, newest first."""
+        return self._findings(
+            scope, "ORDER BY time DESC, run_id, rule, key LIMIT {limit:UInt64}", limit=limit
+        )
+
+    def sql(self, text: str) -> list[dict[str, Any]]:
+        """One read-only statement over every tenant's rows: for admins alone. Values are ready for JSON."""
+        with self._store.client() as client:
+            return run_read_only(client, text)
+
+    def _read(self, scope: Scope, sql: str, **parameters: Any) -> list[Row]:
+        return self._store.query(sql, scope.parameters | parameters)
+
+    def _keys(self, scope: Scope) -> list[TenantKey]:
+        """The keys that may have hidden an id: each tenant's, and that of a producer which named no tenant."""
+        tenants = self._read(scope, f"SELECT DISTINCT tenant_hash FROM {scope.rows('run_rows')}")
+        return [self._keyring.tenant(), *(self._keyring.by_hash(row["tenant_hash"]) for row in tenants)]
+
+    def _named(self, rows: list[Row], column: str = "tenant_hash") -> list[Row]:
+        known = self._store.query(
+            "SELECT key, JSONExtractString(value, 'name') AS name FROM control FINAL WHERE kind = 'tenant'"
+        )
+        names = {self._keyring.tenant().tenant_hash: "default"} | {row["key"]: row["name"] for row in known}
+        return [row | {"tenant": names.get(row[column]) or row[column]} for row in rows]
+
+    def _runs_where(self, scope: Scope, condition: str, ids: list[str]) -> list[Run]:
+        sql = f"SELECT * FROM {scope.rows('agent_runs')} WHERE {condition} ORDER BY started_at, run_id"
+        return [Run(**row) for row in self._named(self._read(scope, sql, ids=ids))]
+
+    def _family(self, scope: Scope, run: Run) -> dict[str, Run]:
+        """The run, then its sub-agents, a generation at a time."""
+        family, parents = {run.run_id: run}, [run.run_id]
+        while parents:
+            below = self._runs_where(scope, "parent_run_id IN {ids:Array(String)}", parents)
+            parents = [child.run_id for child in below if child.run_id not in family]
+            family |= {child.run_id: child for child in below}
+        return family
+
+    def _findings(self, scope: Scope, clauses: str, **parameters: Any) -> list[Finding]:
+        rows = self._read(scope, f"SELECT * FROM {scope.rows('findings', 'time')} {clauses}", **parameters)
+        return [
+            Finding(**row | {"evidence": json.loads(row["evidence"] or "{}")}) for row in self._named(rows)
+        ]

@@ -1,0 +1,112 @@
+"""What the reads return. As JSON, money is a plain decimal string."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer
+
+
+def _plain(amount: Decimal) -> str:
+    whole, _, fraction = format(amount, "f").partition(".")
+    return f"{whole}.{fraction.rstrip('0')}".rstrip(".")
+
+
+Money = Annotated[Decimal, PlainSerializer(_plain, when_used="json")]
+
+
+class Totals(BaseModel):
+    """Sums of what is known. They are lower bounds unless marked complete."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: Money = Decimal(0)
+    usage_complete: bool = True
+    cost_complete: bool = True
+
+
+class Run(Totals):
+    """One run's summary. Its sub-agents are runs of their own."""
+
+    run_id: str
+    tenant: str
+    tenant_hash: str
+    subject_hash: str
+    name: str
+    trace_id: str
+    request_id: str
+    conversation_id: str
+    parent_run_id: str
+    profile: str
+    release: str
+    started_at: datetime
+    duration_ms: float
+    status: str
+    error_code: str
+    stop_reason: str
+    steps: int
+    model_calls: int
+    tool_calls: int
+    failed_tool_calls: int
+    retries: int
+    calls_without_usage: int
+    unpriced_calls: int
+    loop: bool
+    dropped_events: int
+    events_complete: bool
+
+
+class Cost(Totals):
+    """One group's totals, with a further field for each dimension that was asked for."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model_calls: int
+    retries: int
+    calls_without_usage: int
+    unpriced_calls: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+
+
+class Finding(BaseModel):
+    rule: str
+    run_id: str
+    tenant: str
+    tenant_hash: str
+    mode: str
+    time: datetime
+    evidence: dict[str, Any]
+
+
+class Span(Totals):
+    """A node of a run's tree, with the totals of itself and all beneath it.
+
+    A `gap` stands for a parent that was named but never arrived.
+    """
+
+    run_id: str
+    span_id: str
+    parent_span_id: str = ""
+    depth: int = 0
+    kind: Literal["run", "step", "model", "tool", "gap"]
+    name: str = ""
+    state: str = ""
+    step: int | None = None
+    step_type: str = ""
+    label: str = ""
+    attempt: int | None = None
+    error_code: str = ""
+    started_at: datetime
+    duration_ms: float | None = None
+    duplicate: bool = False
+    """Another span recorded the same response; only one of them is charged."""
+    metered: bool = False
+    """The ledger has a row for this span or one beneath it."""
+
+
+class RunDetail(Run):
+    findings: list[Finding]
+    spans: list[Span]
+    """Depth first, siblings in order of time, beginning with the run itself."""

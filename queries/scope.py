@@ -1,0 +1,44 @@
+"""What a reader may see, and the one place where that becomes SQL."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class QueryError(ValueError):
+    """The question cannot be answered as asked. The message is for whoever asked, not for logs."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One tenant or all, from `since` up to but not including `until`. A time with no zone is UTC."""
+
+    tenant_hash: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def rows(self, view: str, time: str | None = None) -> str:
+        """A subquery for the view's rows in this scope, to run with `parameters`.
+
+        Without a `time` column, only the tenant applies.
+        """
+        conditions = ["1" if self.tenant_hash is None else "tenant_hash = {tenant_hash:String}"]
+        if time and self.since:
+            conditions.append(f"toUnixTimestamp64Micro({time}) >= {{since:Int64}}")
+        if time and self.until:
+            conditions.append(f"toUnixTimestamp64Micro({time}) < {{until:Int64}}")
+        return f"(SELECT * FROM {view} WHERE {' AND '.join(conditions)})"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {
+            "tenant_hash": self.tenant_hash or "",
+            "since": _micros(self.since),
+            "until": _micros(self.until),
+        }
+
+
+def _micros(time: datetime | None) -> int:
+    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) if time else 0
