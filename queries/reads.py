@@ -111,8 +111,7 @@ class Queries:
 
     def sql(self, text: str) -> list[dict[str, Any]]:
         """One read-only statement over every tenant's rows: for admins alone. Values are ready for JSON."""
-        with self._store.client() as client:
-            return run_read_only(client, text)
+        return run_read_only(self._store, text)
 
     def _read(self, scope: Scope, sql: str, **parameters: Any) -> list[Row]:
         return self._store.query(sql, scope.parameters | parameters)
