@@ -9,6 +9,7 @@ from tests.services import containers
 from tests.services.clickhouse import ClickHouseServer
 from tests.services.kafka import KafkaCluster
 from tests.services.process import ServiceMissing
+from tests.services.server import Server
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -64,6 +65,13 @@ def clickhouse_url(tmp_path_factory):
     else:
         with ClickHouseServer(tmp_path_factory.mktemp("clickhouse")) as server:
             yield server.url
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """An embedded `hushtrace serve`, shared by all tests: use a tenant of your own, and never stop it."""
+    with Server(tmp_path_factory.mktemp("server")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

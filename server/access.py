@@ -1,0 +1,74 @@
+"""Who may call a route, and which tenant the call covers. Every route declares one `Allow`."""
+
+from typing import Annotated, get_args
+
+from fastapi import Depends, HTTPException, Query
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import AwareDatetime
+
+from hushtrace.queries import Scope
+from hushtrace.schemas.fields import MAX_NAME
+from hushtrace.server.directory import Directory, Role, Tenant, Token
+from hushtrace.server.services import Server
+
+ROLES: tuple[Role, ...] = get_args(Role)
+READERS: tuple[Role, ...] = ("viewer", "reviewer", "content", "admin")
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+class Allow:
+    """A dependency that gives the caller's token if it has one of these roles."""
+
+    def __init__(self, *roles: Role, unbound: bool = False) -> None:
+        self.roles, self.unbound = roles, unbound
+
+    async def __call__(self, server: Server, bearer: _Bearer) -> Token:
+        token = await server.directory.authenticate(bearer.credentials) if bearer else None
+        if token is None:
+            fault = "The token is unknown, expired or revoked" if bearer else "A bearer token is needed"
+            raise HTTPException(401, fault, {"WWW-Authenticate": "Bearer"})
+        if token.role not in self.roles:
+            raise HTTPException(403, f"This needs the role {' or '.join(self.roles)}, not {token.role}")
+        if self.unbound and token.tenant_hash:
+            raise HTTPException(403, "This covers every tenant, so it needs a token that is bound to none")
+        return token
+
+
+async def public() -> None:
+    """The rule of a route that needs no token."""
+
+
+Anyone = Annotated[Token, Depends(Allow(*ROLES))]
+Writer = Annotated[Token, Depends(Allow("ingest", "admin"))]
+Reader = Annotated[Token, Depends(Allow(*READERS))]
+Admin = Annotated[Token, Depends(Allow("admin"))]
+UnboundReader = Annotated[Token, Depends(Allow(*READERS, unbound=True))]
+UnboundAdmin = Annotated[Token, Depends(Allow("admin", unbound=True))]
+Limit = Annotated[int, Query(ge=1, le=100_000)]
+
+
+def tenant_for(caller: Token, asked: str | None, directory: Directory) -> Tenant | None:
+    """The one tenant that a call covers, or None for all. A bound token can never widen or change it."""
+    tenant = directory.tenant(asked) if asked else None
+    if caller.tenant_hash is None:
+        return tenant
+    if tenant and tenant.hash != caller.tenant_hash:
+        raise HTTPException(403, "This token is bound to another tenant")
+    return directory.tenant(caller.tenant or caller.tenant_hash)
+
+
+async def _scope(
+    caller: Reader,
+    server: Server,
+    tenant: Annotated[
+        str | None, Query(min_length=1, max_length=MAX_NAME, description="A name or a pseudonym")
+    ] = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+) -> Scope:
+    covered = tenant_for(caller, tenant, server.directory)
+    return Scope(covered.hash if covered else None, since, until)
+
+
+Scoped = Annotated[Scope, Depends(_scope)]
+"""What a reader may see of what it asked for. Routes get a `Scope` in no other way."""

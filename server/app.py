@@ -1,0 +1,111 @@
+"""The HTTP application, and how it fails: with `{detail}`, which holds reasons and never the input."""
+
+import logging
+import time
+import traceback
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hushtrace.processors.pipeline import Pipeline
+from hushtrace.queries import QueryError
+from hushtrace.schemas.settings import Settings
+from hushtrace.server import admin, bodies, gateway, health, reads
+from hushtrace.server.metrics import Metrics
+from hushtrace.server.services import Services
+from hushtrace.sinks.store import Store, StoreUnavailable
+from hushtrace.sinks.topics import KafkaUnavailable
+
+log = logging.getLogger(__name__)
+
+ROUTERS = (gateway.router, reads.router, admin.router, health.router)
+# The framework reads these bodies before it checks the token, so they stay small.
+API_BYTES = 256 * 1024
+
+
+def create_app(settings: Settings, store: Store, pipeline: Pipeline | None = None) -> FastAPI:
+    """The application over an open store, which the caller closes."""
+    services = Services(settings, store, pipeline or Pipeline(store, settings))
+    # The framework's own documentation pages load scripts from a CDN, so they are off.
+    app = FastAPI(
+        title="Hushtrace", version=health.VERSION, openapi_url=None, lifespan=lambda _: services.running()
+    )
+    app.state.services = services
+    for router in ROUTERS:
+        app.include_router(router)
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_middleware(_Boundary, metrics=services.metrics)
+    return app
+
+
+async def _invalid(request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, RequestValidationError)
+    faults = {}
+    for fault in error.errors():
+        # An unknown field's name is the caller's text, and a broken body has an offset in that place.
+        unnamed = fault["type"] in ("extra_forbidden", "json_invalid")
+        faults[fault["loc"][0 if unnamed else -1]] = fault["msg"]
+    return JSONResponse({"detail": "; ".join(f"{field}: {why}" for field, why in faults.items())}, 422)
+
+
+def _failure(error: Exception) -> JSONResponse:
+    match error:
+        case QueryError():
+            return JSONResponse({"detail": str(error)}, 400)
+        case ClientDisconnect():
+            return JSONResponse({"detail": "The body was cut short"}, 400)
+        case StoreUnavailable() | KafkaUnavailable():
+            log.warning("%s", error)
+            return JSONResponse({"detail": str(error)}, 503, bodies.RETRY_AFTER)
+    # An exception's message may quote data; its type and its frames cannot.
+    log.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return JSONResponse({"detail": f"The server failed ({type(error).__name__}); its log says where"}, 500)
+
+
+class _Boundary:
+    """Around every request: limits its body, turns its failure into a reply, and times it."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started = time.perf_counter()
+
+        async def measured(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({"Cache-Control": "no-store"})
+                route = getattr(scope.get("route"), "name", "unknown")
+                self._metrics.requests.labels(route, message["status"]).observe(time.perf_counter() - started)
+            await send(message)
+
+        try:
+            await self._app(scope, _limited(scope, receive), measured)
+        except Exception as error:
+            await _failure(error)(scope, receive, measured)
+
+
+def _limited(scope: Scope, receive: Receive) -> Receive:
+    limit = bodies.MAX_BYTES if scope["path"].startswith("/v1/") else API_BYTES
+    declared = int(Headers(scope=scope).get("content-length", 0))
+    received = 0
+
+    def check(size: int) -> None:
+        if size > limit:
+            raise bodies.too_large(f"{limit:,} bytes")
+
+    async def limited() -> Message:
+        nonlocal received
+        check(declared)
+        message = await receive()
+        received += len(message.get("body", b""))
+        check(received)
+        return message
+
+    return limited

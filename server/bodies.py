@@ -1,0 +1,97 @@
+"""Request bodies: their encodings, their limits, and the memory that all of them may hold at once."""
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import zstandard
+from fastapi import HTTPException, Request
+
+from hushtrace.schemas import records
+from hushtrace.schemas.parsing import Refused
+
+MAX_BYTES = records.MAX_BYTES
+HELD_BYTES = 4 * MAX_BYTES
+UPLOAD_SECONDS = 60
+RETRY_AFTER = {"Retry-After": "1"}
+
+
+def too_large(limit: str) -> HTTPException:
+    return HTTPException(413, f"A request may hold at most {limit}; send it in smaller parts")
+
+
+class Budget:
+    """Bounds the bytes between the socket and the store. For use on the event loop only."""
+
+    def __init__(self) -> None:
+        self.held = 0
+        self.decoding = asyncio.Semaphore(2)
+
+    @contextmanager
+    def share(self) -> Iterator[Callable[[int], None]]:
+        """Give a function that takes bytes from the budget until the block ends, or answers 429."""
+        taken = 0
+
+        def take(size: int) -> None:
+            nonlocal taken
+            if self.held + size > HELD_BYTES:
+                raise HTTPException(429, "The server is busy; send this again shortly", RETRY_AFTER)
+            self.held += size
+            taken += size
+
+        try:
+            yield take
+        finally:
+            self.held -= taken
+
+
+def _gunzip(body: bytes) -> bytes:
+    return gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BYTES + 1)
+
+
+def _unzstd(body: bytes) -> bytes:
+    try:
+        return records.unpack(body)
+    except Refused:
+        # A stream tells an oversized frame from a broken one, though it would pass a truncated one.
+        start = zstandard.ZstdDecompressor().stream_reader(body).read(MAX_BYTES + 1)
+        if len(start) > MAX_BYTES:
+            return start
+        raise
+
+
+_DECODERS: dict[str, Callable[[bytes], bytes]] = {"identity": bytes, "gzip": _gunzip, "zstd": _unzstd}
+
+
+@asynccontextmanager
+async def decoded(request: Request, budget: Budget) -> AsyncIterator[bytes]:
+    """The request's decompressed body, which counts against the budget until the block ends."""
+    encoding = request.headers.get("content-encoding", "").lower() or "identity"
+    if encoding not in _DECODERS:
+        raise HTTPException(415, f"Content-Encoding must be one of {', '.join(_DECODERS)}")
+    with budget.share() as take:
+        sent = await _receive(request, take)
+        async with budget.decoding:
+            try:
+                body = await asyncio.to_thread(_DECODERS[encoding], sent)
+            except (OSError, EOFError, zlib.error, zstandard.ZstdError, Refused):
+                raise HTTPException(400, f"The body is not one whole {encoding} stream") from None
+            if len(body) > MAX_BYTES:
+                raise too_large(f"{MAX_BYTES:,} bytes once decompressed")
+            take(max(0, len(body) - len(sent)))
+        yield body
+
+
+async def _receive(request: Request, take: Callable[[int], None]) -> bytes:
+    chunks = []
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            async for chunk in request.stream():
+                take(len(chunk))
+                chunks.append(chunk)
+    except TimeoutError:
+        raise HTTPException(408, f"The body did not arrive within {UPLOAD_SECONDS} s") from None
+    return b"".join(chunks)

@@ -1,0 +1,122 @@
+"""The server as a process: start-up, the hosted worker and shutdown."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from types import FrameType
+
+import uvicorn
+
+from hushtrace.processors.pipeline import Pipeline
+from hushtrace.schemas.settings import ConfigurationError, Settings
+from hushtrace.server.app import create_app
+from hushtrace.sinks import topics
+from hushtrace.sinks.store import Store
+
+DRAIN_SECONDS = 10
+Ready = Callable[[str], None]
+
+
+class _Http(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn, do not raise the signal again: the worker and the store have yet to close."""
+        self.force_exit, self.should_exit = self.should_exit, True
+
+
+def serve(settings: Settings, host: str = "127.0.0.1", port: int = 4318, ready: Ready | None = None) -> None:
+    """Serve until SIGTERM or Ctrl-C. Port 0 picks a free one.
+
+    `ready` gets the URL, in a thread of its own, so it may call the server; if it raises, so does this.
+    A failed start raises `ConfigurationError`, `StoreUnavailable` or `KafkaUnavailable`, which name the cause.
+    """
+    settings = _with_secrets(settings)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    with _listen(host, port) as listener, closing(Store.open(settings)) as store:
+        pipeline = Pipeline(store, settings)
+        if not settings.kafka:
+            pipeline.recover()
+        # No access log: a query string can name a subject.
+        config = uvicorn.Config(
+            create_app(settings, store, pipeline),
+            access_log=False,
+            log_config=None,
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        asyncio.run(_run(_Http(config), listener, settings, pipeline, ready))
+
+
+def _with_secrets(settings: Settings) -> Settings:
+    if not (settings.kafka or settings.clickhouse):
+        return settings.with_secrets()
+    if not (settings.token and settings.key):
+        raise ConfigurationError(
+            "With Kafka or a ClickHouse server, set HUSHTRACE_TOKEN and HUSHTRACE_KEY: every process must "
+            "share them, so `serve` does not make its own (`openssl rand -hex 32` makes one)"
+        )
+    return settings
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        raise ConfigurationError(
+            f"Cannot listen on {host}:{port} ({cause}); choose another with --port or --host"
+        ) from None
+    # asyncio sets this only on sockets that it made, and without it a reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def _run(
+    http: _Http, listener: socket.socket, settings: Settings, pipeline: Pipeline, ready: Ready | None
+) -> None:
+    if settings.kafka:
+        await topics.ensure_topic(settings)
+    helpers = [asyncio.create_task(_announce(http, _url(listener), ready))]
+    if settings.kafka and not settings.clickhouse:
+        helpers.append(asyncio.create_task(_host_worker(settings, pipeline)))
+    serving = asyncio.create_task(http.serve([listener]))
+    # A helper ends only by failing, and then takes the server with it.
+    ended, _ = await asyncio.wait([serving, *helpers], return_when=asyncio.FIRST_COMPLETED)
+    http.should_exit = True
+    await serving
+    for helper in helpers:
+        helper.cancel()
+    await asyncio.gather(*helpers, return_exceptions=True)
+    for task in ended:
+        task.result()
+
+
+async def _announce(http: _Http, url: str, ready: Ready | None) -> None:
+    while not http.started:
+        await asyncio.sleep(0.01)
+    if ready:
+        await asyncio.to_thread(ready, url)
+    await asyncio.Event().wait()
+
+
+async def _host_worker(settings: Settings, pipeline: Pipeline) -> None:
+    """chDB belongs to one process, so with Kafka the worker runs here."""
+    # Faust is slow to import, and no other mode needs it.
+    from hushtrace.processors import worker
+
+    try:
+        await worker.run_worker(settings, pipeline)
+    finally:
+        worker.exit_within(worker.CLOSE_SECONDS)

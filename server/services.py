@@ -1,0 +1,50 @@
+"""The parts that one server's routes share."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from hushtrace.privacy.keys import Keyring
+from hushtrace.privacy.redaction import Redactor
+from hushtrace.processors.pipeline import Pipeline
+from hushtrace.queries import Queries
+from hushtrace.schemas.settings import Settings
+from hushtrace.server.bodies import Budget
+from hushtrace.server.delivery import GroupCommit, KafkaDelivery
+from hushtrace.server.directory import Directory
+from hushtrace.server.metrics import Metrics
+from hushtrace.sinks.control import Control
+from hushtrace.sinks.store import Store
+
+
+class Services:
+    def __init__(self, settings: Settings, store: Store, pipeline: Pipeline) -> None:
+        self.settings, self.store, self.pipeline = settings, store, pipeline
+        self.keyring = Keyring(settings.secret("key"))
+        self.redactor = Redactor(settings)
+        self.queries = Queries(store, self.keyring, self.redactor)
+        self.control = Control(store)
+        self.directory = Directory(self.control, self.keyring, settings)
+        self.budget = Budget()
+        self.metrics = Metrics(self.budget)
+        self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        following = asyncio.create_task(self.directory.follow())
+        try:
+            yield
+        finally:
+            following.cancel()
+            await self.delivery.close()
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+Server = Annotated[Services, Depends(_services)]
