@@ -26,7 +26,9 @@ _SETTINGS = {
     "readonly": 1,
 }
 _READS = re.compile(r"[(\s]*(SELECT|WITH|SHOW|DESCRIBE|EXPLAIN|EXISTS)\b")
-_CALLS_FILE = re.compile(r"\bINTO OUTFILE\b|\bfile\(", re.IGNORECASE)
+_OUTSIDE = re.compile(r"\b(?:outfile|file|python|eval|catboostEvaluate)\b", re.IGNORECASE)
+"""What chDB lets reach past its tables even when read-only. As bare words, since `APPLY file` calls it too."""
+_NOISE = re.compile(r"(?:: In scope .*formatQuery| Expected one of: | \((?:for url|version) ).*", re.DOTALL)
 
 
 def run_read_only(store: Store, text: str) -> list[dict[str, Any]]:
@@ -53,11 +55,10 @@ def _statement(client: Client, text: str) -> str:
     ).result_rows
     if not _READS.match(without_literals):
         raise QueryError("SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN")
-    if _CALLS_FILE.search(without_literals):
-        raise QueryError("SQL cannot read or write files here")
+    if word := _OUTSIDE.search(without_literals):
+        raise QueryError(f"SQL reads only tables here, so the word `{word[0]}` is not allowed")
     return str(statement)
 
 
 def _message(error: ClickHouseError) -> str:
-    message = str(error).rpartition("DB::Exception: ")[2]
-    return re.sub(r": (In scope|while executing|While processing) .*formatQuerySingleLine.*| \((for url|version) .*", "", message, flags=re.DOTALL).strip()
+    return _NOISE.sub("", str(error).rpartition("DB::Exception: ")[2]).strip()

@@ -36,90 +36,94 @@ SELECT * EXCEPT (version, deleted) FROM finding_rows FINAL WHERE NOT deleted;
 CREATE OR REPLACE VIEW scores AS
 SELECT * FROM score_rows FINAL;
 
--- One row for each run, step and attempt at a call. Every window is partitioned by tenant and run,
--- so that a filter on them reaches the table's primary key.
+-- One row for each run, step and attempt at a call. Neighbours are compared in arrays, because a filter on
+-- tenant or run passes through GROUP BY and ARRAY JOIN to the primary key, but stops at a window function.
 CREATE OR REPLACE VIEW agent_spans AS
 WITH
-    grouped AS (
+    spans AS (
         SELECT
             tenant_hash,
             run_id,
             multiIf(event LIKE 'run%', 'run', event LIKE 'step%', 'step', event LIKE 'model%', 'model', 'tool') AS kind,
-            multiIf(kind = 'run', '', e.span_id != '', e.span_id, event_id) AS span_key,
-            if(kind = 'run', max(e.span_id), span_key) AS span_id,
-            max(e.parent_span_id) AS parent_span_id,
-            coalesce(nullIf(max(e.call_id), ''), span_key) AS call_id,
-            max(e.attempt) AS attempt,
-            max(e.step) AS step,
-            max(e.step_type) AS step_type,
-            argMax(concat(e.name, model, tool), (concat(e.name, model, tool) != '', ends, time, event_id)) AS name,
-            max(e.provider) AS provider,
-            max(e.tool_version) AS tool_version,
-            argMax(e.policy, (e.policy != '', time, event_id)) AS policy,
-            max(e.argument_digest) AS argument_digest,
+            multiIf(kind = 'run', '', span_id != '', span_id, event_id) AS span_key,
+            coalesce(nullIf(max(call_id), ''), span_key) AS call_key,
+            max(received_at) AS heard_at,
             minOrNullIf(time, NOT ends AND event != 'policy_decision') AS opened_at,
-            min(time) AS first_at,
-            max(e.received_at) AS received_at,
-            maxOrNullIf(time, ends) AS ended_at,
+            maxOrNullIf(time, ends) AS closed_at,
             argMaxIf(
-                (e.status, e.error_code, e.stop_reason, e.duration_ms, e.response_id, e.result_digest, e.label,
-                 e.result_count, e.input_tokens, e.output_tokens, e.cache_read_tokens, e.cache_write_tokens,
-                 e.reasoning_tokens, e.resources, e.claims),
+                (status, duration_ms, response_id, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
+                 reasoning_tokens, error_code, stop_reason, result_digest, label, result_count, resources, claims),
                 (time, event_id), ends
-            ) AS ending
+            ) AS ending,
+            (
+                coalesce(opened_at, subtractMicroseconds(closed_at, toInt64(ending.2 * 1000)), min(time)),
+                max(attempt),
+                if(kind = 'run', max(span_id), span_key)
+            ) AS place,
+            (
+                max(parent_span_id), max(step), max(step_type), max(provider), max(tool_version), max(argument_digest),
+                argMax(concat(name, model, tool), (concat(name, model, tool) != '', ends, time, event_id)),
+                argMax(policy, (policy != '', time, event_id)),
+                closed_at,
+                coalesce(ending.2, dateDiff('microsecond', opened_at, closed_at) / 1000)
+            ) AS facts
         FROM (
             SELECT *, event IN ('run_finished', 'step_finished', 'model_call_completed', 'tool_call_completed') AS ends
             FROM agent_events
-        ) AS e
+        )
         WHERE ends OR event = 'run_started' OR (
-            e.span_id != '' AND event IN ('step_started', 'model_call_started', 'tool_call_requested', 'policy_decision')
+            span_id != '' AND event IN ('step_started', 'model_call_started', 'tool_call_requested', 'policy_decision')
         )
         GROUP BY tenant_hash, run_id, kind, span_key
     ),
-    spans AS (
+    -- Of the spans that share a response, the first with usage stands for them all.
+    runs AS (
         SELECT
-            * EXCEPT (span_key, opened_at, first_at, received_at, ending),
-            ending.1 AS status, ending.2 AS error_code, ending.3 AS stop_reason,
-            ending.5 AS response_id, ending.6 AS result_digest, ending.7 AS label, ending.8 AS result_count,
-            ending.9 AS input_tokens, ending.10 AS output_tokens, ending.11 AS cache_read_tokens,
-            ending.12 AS cache_write_tokens, ending.13 AS reasoning_tokens,
-            ending.14 AS resources, ending.15 AS claims,
-            coalesce(opened_at, subtractMicroseconds(ended_at, toInt64(ending.4 * 1000)), first_at) AS started_at,
-            coalesce(ending.4, dateDiff('microsecond', opened_at, ended_at) / 1000) AS duration_ms,
-            max(kind = 'run' AND ended_at IS NOT NULL) OVER run
-                OR max(received_at) OVER run < now() - INTERVAL 1 HOUR AS run_over,
-            toBool(response_id != '' AND row_number() OVER (
-                PARTITION BY tenant_hash, run_id, response_id
-                ORDER BY input_tokens IS NULL AND output_tokens IS NULL, span_id
-            ) > 1) AS duplicate
-        FROM grouped
-        WINDOW run AS (PARTITION BY tenant_hash, run_id)
-    ),
-    attempts AS (
-        SELECT
-            * EXCEPT run_over,
-            multiIf(
-                status = 'ok', 'completed',
-                status = 'cancelled', 'cancelled',
-                ended_at IS NOT NULL, 'failed',
-                policy = 'deny', 'denied',
-                run_over OR leadInFrame(1) OVER call, 'uncertain',
-                'started'
-            ) AS state,
-            coalesce(attempt, 1) <= 1 AND lagInFrame(status) OVER call = 'ok' AS begins_anew
+            tenant_hash,
+            run_id,
+            max(kind = 'run' AND closed_at IS NOT NULL) OR max(heard_at) < now() - INTERVAL 1 HOUR AS run_over,
+            arraySort(
+                s -> ((s.2).4 IS NULL AND (s.2).5 IS NULL, (s.1).3), groupArray((place, ending, facts, kind, call_key))
+            ) AS members,
+            arrayEnumerateUniq(arrayMap(s -> (s.2).3, members)) AS copies
         FROM spans
-        WINDOW call AS (
-            PARTITION BY tenant_hash, run_id, kind, call_id, duplicate ORDER BY started_at, attempt, span_id
-            ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING
-        )
+        GROUP BY tenant_hash, run_id
+    ),
+    -- A first attempt that follows a success begins a new logical call.
+    calls AS (
+        SELECT
+            tenant_hash,
+            run_id,
+            run_over,
+            member.4 AS kind,
+            member.5 AS call_id,
+            toBool((member.2).3 != '' AND copy > 1) AS duplicate,
+            arraySort(s -> ((s.1).1, coalesce((s.1).2, 1), (s.1).3), groupArray(member)) AS attempts,
+            arrayCumSum(
+                (s, after_success) -> after_success AND coalesce((s.1).2, 1) <= 1,
+                attempts, arrayShiftRight(arrayMap(s -> (s.2).1 = 'ok', attempts), 1)
+            ) AS earlier_calls,
+            arrayReverse(arrayEnumerate(attempts)) AS remaining
+        FROM runs ARRAY JOIN members AS member, copies AS copy
+        GROUP BY tenant_hash, run_id, run_over, kind, call_id, duplicate
     )
 SELECT
-    * EXCEPT begins_anew,
-    1 + sum(begins_anew) OVER (
-        PARTITION BY tenant_hash, run_id, kind, call_id, duplicate ORDER BY started_at, attempt, span_id
-        ROWS UNBOUNDED PRECEDING
-    ) AS occurrence
-FROM attempts;
+    tenant_hash, run_id, kind, call_id, earlier + 1 AS occurrence, duplicate,
+    (s.1).1 AS started_at, (s.1).2 AS attempt, (s.1).3 AS span_id,
+    (s.3).1 AS parent_span_id, (s.3).2 AS step, (s.3).3 AS step_type, (s.3).4 AS provider, (s.3).5 AS tool_version,
+    (s.3).6 AS argument_digest, (s.3).7 AS name, (s.3).8 AS policy, (s.3).9 AS ended_at, (s.3).10 AS duration_ms,
+    multiIf(
+        (s.2).1 = 'ok', 'completed',
+        (s.2).1 = 'cancelled', 'cancelled',
+        ended_at IS NOT NULL, 'failed',
+        policy = 'deny', 'denied',
+        run_over OR to_go > 1, 'uncertain',
+        'started'
+    ) AS state,
+    (s.2).3 AS response_id, (s.2).4 AS input_tokens, (s.2).5 AS output_tokens, (s.2).6 AS cache_read_tokens,
+    (s.2).7 AS cache_write_tokens, (s.2).8 AS reasoning_tokens, (s.2).9 AS error_code, (s.2).10 AS stop_reason,
+    (s.2).11 AS result_digest, (s.2).12 AS label, (s.2).13 AS result_count, (s.2).14 AS resources, (s.2).15 AS claims
+FROM calls ARRAY JOIN attempts AS s, earlier_calls AS earlier, remaining AS to_go;
 
 CREATE OR REPLACE VIEW agent_steps AS
 SELECT
