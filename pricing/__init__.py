@@ -1,0 +1,1 @@
+"""Usage and what it costs. Only `rates` loads the price table."""

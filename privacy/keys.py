@@ -10,6 +10,7 @@ DEFAULT_TENANT = "default"
 DIGEST_FORMAT = "d:[0-9a-f]{6}:[0-9a-f]{16}"
 SUBJECT_FORMAT = "s:[0-9a-f]{6}:[0-9a-f]{24}"
 TENANT_FORMAT = "t:[0-9a-f]{16}"
+_PSEUDONYM = re.compile("[th]:[A-Za-z0-9_-]{1,126}|(?:[a-z0-9-]{1,12}:)?[0-9a-f]{16,64}")
 _EXPORTED = re.compile(rf"htk_({TENANT_FORMAT})_([0-9a-f]{{6}})_([0-9a-f]{{64}})_([0-9a-f]{{8}})")
 
 
@@ -58,6 +59,10 @@ class Keyring:
 
     def tenant(self, name: str | None = None) -> TenantKey:
         return self.by_hash(f"t:{_mac(self._anchor, b'tenant', name or DEFAULT_TENANT)[:8].hex()}")
+
+    def resolve(self, tenant: str | None) -> str:
+        """The pseudonym of a tenant given by name or, in any producer's format, by pseudonym."""
+        return tenant if tenant and _PSEUDONYM.fullmatch(tenant) else self.tenant(tenant).tenant_hash
 
     def _by_hash(self, tenant_hash: str) -> TenantKey:
         return TenantKey(tenant_hash, self.key_id, _mac(self._root, b"key", tenant_hash))

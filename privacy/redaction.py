@@ -24,6 +24,12 @@ _not_code = re.compile(_NOT_CODE)
 _ours = re.compile(_OURS)
 _digest = re.compile(DIGEST_FORMAT)
 _span_id = re.compile("[0-9a-f]{16}(?:[.][a-z0-9]{1,8})?")
+_FOREIGN = {
+    Privacy.ID: _not_id,
+    Privacy.PSEUDONYM: _not_id,
+    Privacy.NAME: _unprintable,
+    Privacy.CODE: _not_code,
+}
 _SPAN_FIELDS = ("span_id", "parent_span_id", "call_id", "event_id")
 
 
@@ -55,19 +61,17 @@ class Redactor:
         except Exception:
             return None
 
-    def suspect(self, field: str) -> str | None:
-        """An RE2 pattern that matches every text of this field which `clean` would change.
-
-        None means that no text is changed; the empty pattern, that any may be.
-        """
-        found = self._scrubber.suspect
-        return {
-            Privacy.SAFE: None,
-            Privacy.ID: f"{_NOT_ID}|{found}",
-            Privacy.PSEUDONYM: f"{_NOT_ID}|{found}",
-            Privacy.NAME: f"{_CONTROL}|{found}",
-            Privacy.CODE: f"{_NOT_CODE}|{found}",
-        }.get(FIELDS[field].privacy, "")
+    def suspects(self, field: str, texts: list[str]) -> list[str]:
+        """Those of a field's texts that `clean` may change. One search clears a whole column."""
+        foreign = _FOREIGN.get(FIELDS[field].privacy)
+        if foreign is None:
+            return texts
+        if not foreign.search("".join(texts)) and not self._scrubber.suspicious(texts):
+            return []
+        if len(texts) <= 8:
+            return texts
+        half = len(texts) // 2
+        return self.suspects(field, texts[:half]) + self.suspects(field, texts[half:])
 
     def trusted(self, field: str) -> str | None:
         """An RE2 pattern for texts of this field that `clean` keeps even if they look suspect."""

@@ -21,9 +21,11 @@ class Scrubber:
             self._rules = [(f"[{name}]", re2.compile(pattern)) for name, pattern in rules]
         except re2.error:
             raise ConfigurationError("HUSHTRACE_SCRUB_PATTERNS: a pattern is not valid RE2") from None
-        self.suspect = "|".join(f"(?:{pattern})" for _, pattern in rules)
-        """A pattern that matches every text which `scrub` would change, for searching whole columns."""
-        self._suspect = re2.compile(self.suspect)
+        self._suspect = re2.compile("(?m)" + "|".join(f"(?:{pattern})" for _, pattern in rules))
+
+    def suspicious(self, texts: list[str]) -> bool:
+        """False only if `scrub` would change none of the texts."""
+        return bool(self._suspect.search("\n".join(texts).encode()))
 
     def scrub(self, text: str) -> str:
         """Replace each match with a marker that names its rule."""

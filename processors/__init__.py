@@ -1,0 +1,1 @@
+"""The pipeline, its batch steps, and the Faust worker that drives it."""

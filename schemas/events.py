@@ -81,6 +81,8 @@ class Envelope(TypedDict, total=False):
     step: Count | None
     state_version: Version | None
     attributes: Attributes | None
+    dropped_fields: Count | None
+    """How many fields or entries were left out of this event, by the producer or on admission."""
 
 
 class Ending(TypedDict, total=False):

@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from hushtrace.schemas.catalog import EVENT_FIELDS, MODELS, USAGE_FIELDS
 from hushtrace.schemas.events import SCHEMA_VERSION, Event
-from hushtrace.schemas.fields import MAX_ENTRIES, MAX_EVENT_BYTES, Privacy
+from hushtrace.schemas.fields import MAX_COUNT, MAX_ENTRIES, MAX_EVENT_BYTES, Privacy
 
 ADAPTER: TypeAdapter[Any] = TypeAdapter(Event)
 _validate = ADAPTER.validator.validate_json
@@ -56,7 +56,7 @@ def _salvage(line: bytes) -> dict[str, Any]:
         raise _refusal(error.errors(include_input=False)[0]) from None
     except RecursionError:
         raise Refused("nested too deeply") from None
-    return event | {"dropped_fields": dropped}
+    return event | {"dropped_fields": min(dropped + (event.get("dropped_fields") or 0), MAX_COUNT)}
 
 
 def _prune(given: dict[str, Any], known: dict[str, Any]) -> int:

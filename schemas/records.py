@@ -15,11 +15,11 @@ MAX_BYTES = 16 * 1024 * 1024
 
 
 def dumps(event: Mapping[str, Any]) -> bytes:
-    return orjson.dumps(event, default=_money, option=orjson.OPT_UTC_Z)
+    return orjson.dumps(event, default=_money, option=orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS)
 
 
 def _money(value: Decimal) -> str:
-    return format(value, "f")
+    return str(value)
 
 
 def partition_key(event: Mapping[str, Any]) -> bytes:

@@ -68,7 +68,8 @@ CREATE TABLE IF NOT EXISTS event_rows (
     error_message String,
     dropped_events Nullable(UInt32),
     dropped_usage Nullable(UInt32),
-    dropped_fields Nullable(UInt32)
+    dropped_fields Nullable(UInt32),
+    written_at DateTime64(6, 'UTC') MATERIALIZED now64(6)
 ) ENGINE = ${engine}
 -- A clock that runs ahead must not put an event beyond the reach of retention.
 PARTITION BY toYYYYMM(least(time, received_at))
@@ -139,7 +140,8 @@ CREATE TABLE IF NOT EXISTS ledger_rows (
     dropped_usage UInt32,
     amount Nullable(Decimal(38, 18)),
     estimated Bool,
-    price_table_version LowCardinality(String)
+    price_table_version LowCardinality(String),
+    INDEX by_run run_id TYPE bloom_filter(0.001)
 ) ENGINE = ${engine}(version)
 ORDER BY (tenant_hash, key)
 SETTINGS ${settings};

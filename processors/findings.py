@@ -1,0 +1,62 @@
+"""A run's findings: what its rules say now, set against what is stored."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from hushtrace.rules.loops import Action, LoopDetector, signature
+
+
+class Finding(NamedTuple):
+    tenant_hash: str
+    run_id: str
+    rule: str
+    key: str
+    version: int
+    deleted: bool
+    mode: str
+    time: int
+    evidence: str
+
+
+class Findings:
+    def __init__(self, tenant_hash: str, run_id: str) -> None:
+        self._run = (tenant_hash, run_id)
+        self._detector = LoopDetector()
+        self._actions: list[Action] = []
+        self._stored: dict[str, Finding] = {}
+
+    @property
+    def loop(self) -> bool:
+        return bool(self._detector.loops)
+
+    def restore(self, row: Finding) -> None:
+        if row.rule == "loop":
+            self._stored[row.key] = row
+
+    def add(self, event: Mapping[str, Any], time: int) -> None:
+        """Take a completed tool call."""
+        get, id, tool = event.get, event["event_id"], event["tool"] or ""
+        arguments, result = get("argument_digest") or "", get("result_digest") or ""
+        same = signature(id, tool, arguments, result, event["status"] != "ok", bool(get("polling")))
+        self._actions.append(Action(get("step") or 0, time, id, tool, same))
+
+    def settle(self, version: int) -> list[Finding]:
+        """The rows to write: new, changed and withdrawn. A finding keeps the mode it was raised in."""
+        if not self._actions:
+            return []
+        self._detector.add(self._actions)
+        self._actions = []
+        stored, self._stored, rows = self._stored, {}, []
+        for loop in self._detector.loops:
+            first = self._detector.actions[loop.first]
+            evidence = orjson.dumps(self._detector.evidence(loop)).decode()
+            row = old = stored.pop(first.id, None)
+            if row is None or row.evidence != evidence:
+                mode = old.mode if old else "observe"
+                rows.append(
+                    row := Finding(*self._run, "loop", first.id, version, False, mode, first.time, evidence)
+                )
+            self._stored[first.id] = row
+        return rows + [row._replace(version=version, deleted=True) for row in stored.values()]

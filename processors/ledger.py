@@ -1,0 +1,155 @@
+"""A run's part of the cost ledger: one row for each attempt that may have been billed."""
+
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import NamedTuple
+from zlib import crc32
+
+from hushtrace.processors.calls import Attempt
+from hushtrace.schemas.fields import MAX_COUNT
+
+_UNIQUE_LENGTH = 16
+"""Some servers number their responses, so a shorter id marks one call only together with its usage."""
+_WITHDRAWN = 63 << 56
+
+
+class Charge(NamedTuple):
+    tenant_hash: str
+    key: str
+    version: int
+    deleted: bool
+    run_id: str
+    span_id: str
+    time: int
+    kind: str
+    name: str = ""
+    provider: str = ""
+    state: str = "uncertain"
+    retry: bool = False
+    usage: str = "unavailable"
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    dropped_usage: int = 0
+    amount: Decimal | None = None
+    estimated: bool = True
+    price_table_version: str = ""
+
+
+_FACTS = slice(Charge._fields.index("run_id"), None)
+_USAGE = slice(Charge._fields.index("usage"), Charge._fields.index("amount"))
+_PRICE = slice(Charge._fields.index("amount"), None)
+
+
+class Ledger:
+    """Yields only the rows that differ from those stored, and keeps the run's totals."""
+
+    def __init__(self, tenant_hash: str, run_id: str, identity: Callable[[bytes], str]) -> None:
+        self._tenant_hash, self._run_id, self._identity = tenant_hash, run_id, identity
+        self._rows: dict[str, Charge] = {}
+        self._keys: dict[str, str] = {}
+        self._claims: dict[str, list[Attempt]] = {}
+        self._changed: set[str] = set()
+        self.model_calls = self.calls_without_usage = self.unpriced_calls = 0
+        self.input_tokens = self.output_tokens = 0
+        self.cost_usd = Decimal(0)
+
+    def restore(self, row: Charge) -> None:
+        """Start from a stored row. It keeps its price, and is withdrawn if no attempt claims it."""
+        self._put(row)
+        if row.kind != "dropped":
+            self._changed.add(row.key)
+
+    def settle(self, attempts: Iterable[Attempt], version: int) -> list[Charge]:
+        for attempt in attempts:
+            self._claim(attempt)
+        rows = [row for key in self._changed if (row := self._settle(key, version))]
+        self._changed.clear()
+        return rows
+
+    def lost(self, count: int, time: int, version: int) -> list[Charge]:
+        """A row that stands for calls which the producer had to drop, so that totals read as incomplete."""
+        key = self._identity(f"{self._tenant_hash} {self._run_id}".encode())
+        row = Charge(self._tenant_hash, key, version, False, self._run_id, "", time, "dropped")
+        return [row._replace(dropped_usage=min(count, MAX_COUNT))]
+
+    def _claim(self, attempt: Attempt) -> None:
+        assert attempt.bill
+        response = attempt.bill.response_id
+        if not response:
+            source = f"{self._run_id} {attempt.id}"
+        else:
+            source = f" {response} {attempt.bill.tokens[0] if len(response) < _UNIQUE_LENGTH else ''}"
+        key, old = self._identity(f"{self._tenant_hash} {source}".encode()), self._keys.get(attempt.id)
+        if key != old:
+            if old:
+                self._claims[old].remove(attempt)
+                self._changed.add(old)
+            self._keys[attempt.id] = key
+            self._claims.setdefault(key, []).append(attempt)
+        self._changed.add(key)
+
+    def _settle(self, key: str, version: int) -> Charge | None:
+        old, claims = self._rows.get(key), self._claims.get(key)
+        if not claims:
+            self._claims.pop(key, None)
+            if old is None:
+                return None
+            self._count(self._rows.pop(key), -1)
+            return old._replace(deleted=True, version=version | (_WITHDRAWN if old.version >> 56 else 0))
+        row = self._charge(key, claims[0] if len(claims) == 1 else max(claims, key=_credibility), version)
+        if old:
+            if (old.name, old.provider, old.time, old[_USAGE]) == (
+                row.name,
+                row.provider,
+                row.time,
+                row[_USAGE],
+            ):
+                row = Charge._make(row[: _PRICE.start] + old[_PRICE])
+            if row[_FACTS] == old[_FACTS]:
+                return None
+            self._count(old, -1)
+        self._put(row)
+        return row
+
+    def _charge(self, key: str, attempt: Attempt, version: int) -> Charge:
+        bill = attempt.bill
+        assert bill
+        if bill.response_id:
+            # Another run may hold a span of the same call. Detail decides, then the run's id, never arrival.
+            version |= (bill.detail + 1) << 56 | (crc32(self._run_id.encode()) >> 8) << 32
+        where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, bill.time)
+        what = (
+            "tool" if attempt.is_tool else "model",
+            bill.name,
+            bill.provider,
+            attempt.state,
+            attempt.retry,
+        )
+        usage = ("recorded" if bill.recorded else "unavailable", *bill.tokens, 0)
+        return Charge._make((*where, *what, *usage, bill.amount, bill.estimated, bill.price_table_version))
+
+    def _put(self, row: Charge) -> None:
+        if row.kind != "dropped":
+            self._rows[row.key] = row
+            self._count(row, 1)
+
+    def _count(self, row: Charge, sign: int) -> None:
+        if row.kind == "model" and not row.retry:
+            self.model_calls += sign
+        if row.usage == "unavailable":
+            self.calls_without_usage += sign
+        elif row.amount is None:
+            self.unpriced_calls += sign
+        else:
+            self.cost_usd += row.amount * sign
+        self.input_tokens += row.input_tokens * sign
+        self.output_tokens += row.output_tokens * sign
+
+
+def _credibility(attempt: Attempt) -> tuple[int, int, str]:
+    """Where spans of one call disagree, the one that counted twice has the larger output."""
+    assert attempt.bill
+    return attempt.bill.detail, -attempt.bill.tokens.output_tokens, attempt.id

@@ -1,0 +1,95 @@
+"""Per-run state in bounded memory, rebuilt from ClickHouse when a run is met mid-way."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from hushtrace.processors.findings import Finding
+from hushtrace.processors.ledger import Charge
+from hushtrace.processors.runs import Run
+from hushtrace.sinks.columns import micros
+from hushtrace.sinks.store import Store
+
+RunKey = tuple[str, str]
+
+MAX_WEIGHT = 1_200_000
+"""Events that open runs may hold in memory, at about 400 bytes each. A run itself weighs ten."""
+_FINISHED_WEIGHT = 60_000
+_RUN_WEIGHT = 10
+_OF_RUNS = "tenant_hash IN {tenants:Array(String)} AND run_id IN {runs:Array(String)}"
+
+
+class _Shelf:
+    """Runs in order of last use. The newest stays even if it is too heavy alone."""
+
+    def __init__(self, capacity: int) -> None:
+        self._runs: OrderedDict[RunKey, Run] = OrderedDict()
+        self._room = capacity
+
+    def take(self, key: RunKey) -> Run | None:
+        if run := self._runs.pop(key, None):
+            self._room += len(run.events) + _RUN_WEIGHT
+        return run
+
+    def put(self, run: Run) -> None:
+        self._runs[run.key] = run
+        self._room -= len(run.events) + _RUN_WEIGHT
+        while self._room < 0 and len(self._runs) > 1:
+            self.take(next(iter(self._runs)))
+
+
+class RunMemory:
+    """Lends runs to the pipeline. Only a run that is given back, once it is stored, is remembered."""
+
+    def __init__(self, store: Store, identity: Callable[[bytes], str]) -> None:
+        self._store, self._identity = store, identity
+        self.clear()
+
+    def clear(self) -> None:
+        self._open, self._finished = _Shelf(MAX_WEIGHT), _Shelf(_FINISHED_WEIGHT)
+
+    def take(self, keys: Collection[RunKey], unsure: Collection[RunKey]) -> dict[RunKey, Run]:
+        """Each run as it is stored. `unsure` runs may have events that their summary does not show.
+
+        The stored summary's version tells a new run from one that was evicted or that another
+        worker has added to.
+        """
+        sql = f"SELECT tenant_hash, run_id, max(version) AS v FROM run_rows WHERE {_OF_RUNS} GROUP BY ALL"
+        stored = {(r["tenant_hash"], r["run_id"]): r["v"] for r in self._store.query(sql, _bind(keys))}
+        runs, stale = {}, {}
+        for key in keys:
+            run = self._open.take(key) or self._finished.take(key)
+            if run is None or len(run.events) != stored.get(key):
+                run = Run(*key, self._identity)
+                if key in stored or key in unsure:
+                    stale[key] = run
+            runs[key] = run
+        if stale:
+            self._rebuild(stale)
+        return runs
+
+    def give_back(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            (self._finished if run.finished else self._open).put(run)
+
+    def _rebuild(self, runs: dict[RunKey, Run]) -> None:
+        unused = "attributes, resources, claims, media, input_excerpt, output_excerpt, reasoning_excerpt"
+        for run, event in self._read(f"SELECT * EXCEPT ({unused}) FROM event_rows FINAL WHERE", runs):
+            run.add(event, event["time"], event["received_at"])
+        for run, row in self._read("SELECT * FROM ledger_rows FINAL WHERE NOT deleted AND", runs):
+            run.ledger.restore(Charge(**row | {"deleted": False}))
+        for run, row in self._read("SELECT * FROM finding_rows FINAL WHERE NOT deleted AND", runs):
+            run.findings.restore(Finding(**row | {"deleted": False}))
+
+    def _read(self, select: str, runs: dict[RunKey, Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
+        table = self._store.arrow(f"{select} {_OF_RUNS}", _bind(runs))
+        for name in {"time", "received_at"}.intersection(table.column_names):
+            table = table.drop_columns(name).append_column(name, [micros(table, name)])
+        for part in table.to_batches(10_000):
+            for row in part.to_pylist():
+                if run := runs.get((row["tenant_hash"], row["run_id"])):
+                    yield run, row
+
+
+def _bind(keys: Collection[RunKey]) -> dict[str, list[str]]:
+    return {"tenants": list({tenant for tenant, _ in keys}), "runs": [run_id for _, run_id in keys]}

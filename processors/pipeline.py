@@ -1,0 +1,66 @@
+"""The one path from admitted events to stored rows, for the Faust worker and the embedded server."""
+
+import threading
+
+from hushtrace.privacy.keys import Keyring
+from hushtrace.privacy.redaction import Redactor
+from hushtrace.processors.batch import Batch
+from hushtrace.processors.intake import Intake
+from hushtrace.processors.memory import RunKey, RunMemory
+from hushtrace.schemas.settings import Settings
+from hushtrace.sinks.columns import micros, row_table
+from hushtrace.sinks.store import Store
+
+__all__ = ["Batch", "Pipeline"]
+
+
+class Pipeline:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        keyring = Keyring(settings.secret("key"))
+        self.store = store
+        self.intake = Intake(keyring, Redactor(settings))
+        self._memory = RunMemory(store, keyring.identity)
+        self._unsure: set[RunKey] = set()
+        self._lock = threading.Lock()
+        self._forget = False
+
+    def write(self, batch: Batch) -> None:
+        """Return only when every table has the batch. After `StoreUnavailable`, writing it again is safe."""
+        with self._lock:
+            if batch.events or self._unsure:
+                self._write_events(batch)
+            self.store.insert("dead_letters", row_table(batch.refusals))
+
+    def forget(self) -> None:
+        """Drop all per-run state before the next write. Never waits."""
+        self._forget = True
+
+    def recover(self) -> None:
+        """Finish the write that a crash may have cut short, where no log will deliver it again."""
+        last = "SELECT max(written_at) FROM event_rows"
+        rows = self.store.query(
+            f"SELECT DISTINCT tenant_hash, run_id FROM event_rows WHERE written_at = ({last})"
+        )
+        self._unsure.update((row["tenant_hash"], row["run_id"]) for row in rows)
+        self.write(Batch())
+
+    def _write_events(self, batch: Batch) -> None:
+        if self._forget:
+            self._forget = False
+            self._memory.clear()
+        keys = [(event["tenant_hash"], event["run_id"]) for event in batch.events]
+        runs = self._memory.take(self._unsure.union(keys), self._unsure)
+        self._unsure.update(runs)
+        if keys:
+            times = zip(micros(batch.table, "time"), micros(batch.table, "received_at"), strict=True)
+            new = [
+                runs[key].add(event, *at) for key, event, at in zip(keys, batch.events, times, strict=True)
+            ]
+            self.store.insert("event_rows", batch.table if all(new) else batch.table.filter(new))
+        settled = [run.settle() for run in runs.values() if run.events]
+        # Summaries go before the other derived rows, so that a run without one is known to have none.
+        self.store.insert("run_rows", row_table([summary for summary, _, _ in settled]))
+        self.store.insert("ledger_rows", row_table([row for _, charges, _ in settled for row in charges]))
+        self.store.insert("finding_rows", row_table([row for _, _, findings in settled for row in findings]))
+        self._unsure.clear()
+        self._memory.give_back(runs.values())
