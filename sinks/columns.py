@@ -14,7 +14,7 @@ from hushtrace.schemas.catalog import FIELDS, USAGE_FIELDS
 TIME = pa.timestamp("us", "UTC")
 MONEY = pa.decimal128(38, 18)
 MONEY_STEP = Decimal(1).scaleb(-MONEY.scale)
-_EARLIEST, _LATEST = (pa.scalar(datetime(year, 1, 1, tzinfo=UTC), TIME) for year in (1972, 2100))
+_EARLIEST, _LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) * 10**6 for year in (1972, 2100))
 _TYPES: dict[Any, pa.DataType] = {
     str: pa.string(),
     int: pa.int64(),
@@ -39,7 +39,8 @@ def event_table(events: Sequence[Mapping[str, Any]], fields: Collection[str]) ->
     columns = dict(zip(fields, pa.array(events, layout).flatten(), strict=True))
     if "usage" in columns:
         columns |= zip(USAGE_FIELDS, columns.pop("usage").flatten(), strict=True)
-    columns["time"] = pc.min_element_wise(pc.max_element_wise(columns["time"], _EARLIEST), _LATEST)
+    times = pc.max_element_wise(columns["time"].cast(pa.int64()), _EARLIEST)
+    columns["time"] = pc.min_element_wise(times, _LATEST).cast(TIME)
     return pa.table(columns)
 
 
