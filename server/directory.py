@@ -132,7 +132,7 @@ class Directory:
         self._save_names()
 
     async def _next_read(self) -> None:
-        """Another server may just have issued the token. Waiting, not reading, lets no stranger load the store."""
+        """Another server may just have issued the token. Only waiting keeps strangers off the store."""
         asked_at = time.monotonic()
         while self._read_at < asked_at:
             if time.monotonic() > asked_at + PATIENCE_SECONDS:

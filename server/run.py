@@ -30,7 +30,7 @@ def serve(settings: Settings, host: str = "127.0.0.1", port: int = 4318, ready: 
     """Serve until SIGTERM or Ctrl-C. Port 0 picks a free one.
 
     `ready` gets the URL, in a thread of its own, so it may call the server; if it raises, so does this.
-    A failed start raises `ConfigurationError`, `StoreUnavailable` or `KafkaUnavailable`, which name the cause.
+    A failed start raises `ConfigurationError`, `StoreUnavailable` or `KafkaUnavailable`.
     """
     settings = _with_secrets(settings)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")

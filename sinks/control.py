@@ -63,7 +63,8 @@ class Control:
         rows = self._store.query(
             """SELECT time, id, actor, action, tenant_hash, detail FROM audit_log FINAL
             WHERE ({tenant:String} = '' OR tenant_hash = {tenant:String})
-              AND toUnixTimestamp64Micro(time) >= {since:Int64} AND toUnixTimestamp64Micro(time) < {until:Int64}
+              AND toUnixTimestamp64Micro(time) >= {since:Int64}
+              AND toUnixTimestamp64Micro(time) < {until:Int64}
             ORDER BY time DESC LIMIT {limit:UInt32}""",
             {
                 "tenant": tenant_hash or "",

@@ -15,7 +15,7 @@ KEY = "a-pseudonym-key-for-tests-0123456789"
 
 
 class Server(Process):
-    """Keywords are settings. `.url` and the data outlive `stop()`, `kill()` and `start()`. A context manager."""
+    """A context manager. Keywords are settings. `.url` and the data outlive `kill()` and `start()`."""
 
     def __init__(self, folder: Path, **settings):
         folder = Path(folder).resolve()

@@ -1,0 +1,111 @@
+"""Every route of the application, with no token, each role and another tenant's ids."""
+
+import re
+from types import SimpleNamespace
+from unittest.mock import MagicMock, patch
+
+import httpx
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from hushtrace.server import app
+from hushtrace.server.access import ROLES, Allow, public
+from tests.server.calls import bearer, event, lines, run_ids, send, unique
+
+READERS = {"viewer", "reviewer", "content", "admin"}
+WRITERS = {"ingest", "admin"}
+# The policy, stated apart from the code: who may call, and whether a bound token may. None is everyone.
+POLICY = {
+    "GET /healthz": None,
+    "GET /api/v1/openapi.json": None,
+    "GET /metrics": (READERS, False),
+    "GET /api/v1/status": (set(ROLES), True),
+    "POST /v1/events": (WRITERS, True),
+    "POST /api/v1/tenants": (WRITERS, True),
+    "GET /api/v1/runs": (READERS, True),
+    "GET /api/v1/runs/{run_id:path}": (READERS, True),
+    "GET /api/v1/costs": (READERS, True),
+    "GET /api/v1/findings": (READERS, True),
+    "POST /api/v1/sql": ({"admin"}, False),
+    "POST /api/v1/tokens": ({"admin"}, True),
+    "GET /api/v1/tokens": ({"admin"}, True),
+    "DELETE /api/v1/tokens/{token_id}": ({"admin"}, True),
+    "GET /api/v1/audit": ({"admin"}, True),
+}
+
+
+def route_table():
+    with patch.object(app, "Services"):
+        routes = iter_route_contexts(app.create_app(MagicMock(), MagicMock(), MagicMock()).routes)
+    return {f"{method} {route.path}": route for route in routes for method in route.methods or ["ANY"]}
+
+
+ROUTES = route_table()
+
+
+def declares_a_rule(dependant):
+    calls = dependant.dependencies
+    return any(d.call is public or isinstance(d.call, Allow) or declares_a_rule(d) for d in calls)
+
+
+@pytest.fixture(scope="module")
+def world(server):
+    """Tenant `ours` with a token of each role, and tenant `theirs` with a looping run and a token."""
+    ours, theirs, run_id = unique("ours"), unique("theirs"), unique("secret-run")
+    same = {"argument_digest": "sha256:aa", "result_digest": "sha256:bb", "tool": "their.tool"}
+    send(server, lines(*(event(run_id, step=n, **same) for n in range(12))), theirs).raise_for_status()
+    assert run_ids(server, tenant=theirs) == {run_id}
+    their_token = server.token("viewer", tenant=theirs)
+    return SimpleNamespace(
+        ours=ours,
+        theirs=theirs,
+        ids={"run_id": run_id, "token_id": their_token["id"]},
+        secrets=[theirs, run_id, "their.tool", their_token["id"], their_token["tenant_hash"]],
+        bound={role: bearer(server.token(role, tenant=ours)) for role in ROLES},
+        unbound={role: bearer(server.token(role)) for role in ROLES},
+    )
+
+
+def call(server, route, headers, tenant, ids=None, name_it=False):
+    method, path = route.split()
+    path = re.sub(r"{(\w+)[^}]*}", lambda name: ids[name[1]] if ids else "absent", path)
+    body = {
+        "POST /api/v1/sql": {"query": "SELECT 1"},
+        "POST /api/v1/tenants": {"name": tenant},
+        "POST /api/v1/tokens": {"role": "viewer", "tenant": tenant},
+    }.get(route)
+    parameters = {"by": "tool"} | ({"tenant": tenant} if name_it else {})
+    headers = headers | ({"X-Hushtrace-Tenant": tenant} if name_it else {})
+    request = httpx.Request(method, server.url + path, params=parameters, headers=headers, json=body)
+    return server.http.send(request)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_route_declares_who_may_call_it(route):
+    assert declares_a_rule(ROUTES[route].dependant)
+    assert POLICY.keys() == ROUTES.keys()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("headers", [{}, {"Authorization": f"Bearer ht_{'0' * 64}"}], ids=["none", "unknown"])
+def test_only_public_routes_answer_without_a_token(server, route, headers):
+    assert call(server, route, headers, "any").status_code == (401 if POLICY[route] else 200)
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if POLICY.get(route)])
+def test_a_route_admits_its_roles_and_no_other(server, world, route):
+    roles, admits_bound = POLICY[route]
+    for tokens, expected in ((world.unbound, roles), (world.bound, roles if admits_bound else set())):
+        codes = {role: call(server, route, token, world.ours).status_code for role, token in tokens.items()}
+        admitted = 404 if "{" in route else 200
+        assert codes == {role: admitted if role in expected else 403 for role in ROLES}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_another_tenants_ids_read_as_ids_that_do_not_exist(server, world, route):
+    for token in world.bound.values():
+        for name_it in (False, True):
+            real = call(server, route, token, world.theirs, world.ids, name_it)
+            absent = call(server, route, token, "no-such-tenant", None, name_it)
+            assert (real.status_code, real.text) == (absent.status_code, absent.text)
+            assert not [secret for secret in world.secrets if secret in real.text]
