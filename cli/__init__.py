@@ -1,0 +1,23 @@
+"""The `hushtrace` command."""
+
+import os
+import sys
+from importlib.util import find_spec
+
+
+def main() -> None:
+    """Run the command. A failure is one line on standard error and a non-zero status."""
+    if not all(map(find_spec, ("typer", "rich", "urllib3", "fastapi", "clickhouse_connect"))):
+        sys.exit('The hushtrace command needs the server extra: pip install "hushtrace[server]"')
+    from hushtrace.cli.app import build
+    from hushtrace.cli.output import printable
+
+    try:
+        build()(prog_name="hushtrace")
+    except Exception as error:
+        if os.environ.get("HUSHTRACE_DEBUG"):
+            raise
+        if type(error).__module__.startswith("hushtrace.") or isinstance(error, OSError):
+            sys.exit(f"Error: {printable(' '.join(str(error).splitlines()))}")
+        # Another library's message may quote data.
+        sys.exit(f"Error: unexpected {type(error).__name__}; set HUSHTRACE_DEBUG=1 to see where")

@@ -1,0 +1,3 @@
+from hushtrace.cli import main
+
+main()

@@ -1,0 +1,88 @@
+"""The commands' one way to the server."""
+
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlencode
+
+if TYPE_CHECKING:
+    from hushtrace.schemas.settings import Settings
+
+_TRANSIENT = (408, 429, 502, 503, 504)
+
+
+class Failure(Exception):
+    """A command cannot go on. The message names the cause and, where known, the fix."""
+
+
+def load_settings() -> "Settings":
+    from hushtrace.schemas.settings import Settings
+
+    return Settings.load()
+
+
+class Api:
+    def __init__(self, url: str, token: str) -> None:
+        import urllib3
+
+        self.url = url.rstrip("/")
+        self._headers = {"Authorization": f"Bearer {token}"}
+        self._pool = urllib3.PoolManager(timeout=urllib3.Timeout(connect=5, read=120))
+
+    @classmethod
+    def configured(cls) -> Self:
+        settings = load_settings()
+        return cls(settings.url, settings.secret("token"))
+
+    def get(self, path: str, **query: str | int | datetime | None) -> Any:
+        given = {
+            k: v.isoformat() if isinstance(v, datetime) else v for k, v in query.items() if v is not None
+        }
+        return self.request("GET", f"/api/v1/{path}?{urlencode(given, errors='surrogateescape')}")
+
+    def post(self, path: str, **fields: Any) -> Any:
+        body = json.dumps({name: value for name, value in fields.items() if value is not None}, default=str)
+        return self.request("POST", f"/api/v1/{path}", body.encode(), {"Content-Type": "application/json"})
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: dict[str, str] | None = None,
+        retries: int = 0,
+    ) -> Any:
+        """The decoded reply. Ask for `retries` only where sending twice does no harm."""
+        import urllib3
+
+        retry = urllib3.Retry(
+            retries,
+            allowed_methods=None,
+            status_forcelist=_TRANSIENT,
+            backoff_factor=0.25,
+            raise_on_status=False,
+        )
+        try:
+            reply = self._pool.request(
+                method,
+                self.url + path,
+                body,
+                headers=self._headers | (headers or {}),
+                retries=retry,
+                redirect=False,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", error)
+            raise Failure(
+                f"No answer from {self.url} ({cause.__cause__ or cause}); start `hushtrace serve`, or set HUSHTRACE_URL"
+            ) from None
+        try:
+            answer = reply.json()
+            if reply.status < 300:
+                return answer
+            detail = answer["detail"]
+        except (ValueError, LookupError, TypeError):
+            raise Failure(
+                f"{self.url} answered HTTP {reply.status}, and not as Hushtrace would; check HUSHTRACE_URL"
+            ) from None
+        raise Failure(f"{detail}; check HUSHTRACE_TOKEN" if reply.status == 401 else str(detail))

@@ -1,0 +1,33 @@
+"""The long-running processes."""
+
+from typing import Annotated
+
+import typer
+
+from hushtrace.cli.api import load_settings
+from hushtrace.cli.output import say
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 4318,
+) -> None:
+    """Run the server: gateway and API."""
+    from hushtrace import server
+
+    settings = load_settings()
+    store = "ClickHouse" if settings.clickhouse else settings.data
+    server.serve(
+        settings, host, port, ready=lambda url: say(f"Hushtrace is at {url}, with its data in {store}")
+    )
+
+
+@app.command()
+def worker() -> None:
+    """Run a worker that moves events from Kafka into ClickHouse."""
+    from hushtrace.processors.worker import main
+
+    main(load_settings())
