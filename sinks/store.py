@@ -15,7 +15,13 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.schema import migrate
 
-_INSERT = {"async_insert": 0, "max_partitions_per_insert_block": 0, "input_format_null_as_default": 1}
+_INSERT = {
+    "async_insert": 0,
+    "input_format_null_as_default": 1,
+    "max_partitions_per_insert_block": 0,
+    # Replacing within the block would more than double the cost of an insert; reads and merges replace anyway.
+    "optimize_on_insert": 0,
+}
 _READ = {"max_query_size": 64 * 1024 * 1024, "output_format_arrow_compression_method": "none"}
 
 
