@@ -1,0 +1,24 @@
+"""The SDK: record what an agent does, without its content and without making it wait."""
+
+from hushtrace.producers.buffer import Stats
+from hushtrace.producers.calls import ModelCall, ToolCall
+from hushtrace.producers.decorators import current_run, model, step, tool
+from hushtrace.producers.producer import Producer
+from hushtrace.producers.runs import Run, Step
+from hushtrace.producers.testing import CapturingProducer
+from hushtrace.schemas.settings import ConfigurationError
+
+__all__ = [
+    "CapturingProducer",
+    "ConfigurationError",
+    "ModelCall",
+    "Producer",
+    "Run",
+    "Stats",
+    "Step",
+    "ToolCall",
+    "current_run",
+    "model",
+    "step",
+    "tool",
+]

@@ -1,0 +1,218 @@
+"""The byte-bounded buffer between the agent and the sender, and the thread that packs it into records.
+
+The agent's threads take no lock here. Their counters are exact because CPython switches threads
+only at calls and loops, never within `x.n += 1`.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from hushtrace.producers import lifecycle
+from hushtrace.producers.origins import Losses, Origin
+from hushtrace.producers.sender import Batch, Sender, Transport, Warnings
+from hushtrace.schemas import records
+
+Render = Callable[[], bytes]
+
+SLOT_BYTES = 256
+"""What a plain event takes while it waits for the packer. A heavier one fills several slots."""
+_DETAIL_SHARE = 0.75
+_LINGER, _NAP, _IDLE = 0.25, 0.01, 1.0
+# Compressing hands the interpreter back to a busy agent for 5 ms, so a backlog is packed in large pieces.
+_LARGEST_BATCH = 4 << 20
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Counts of events in this process: `recorded` is the sum of the next four."""
+
+    recorded: int
+    delivered: int
+    pending: int
+    dropped: int
+    """Lost in this process: the buffer was full or closed, or the key is another tenant's."""
+    rejected: int
+    """Refused by the server."""
+    dropped_usage: int
+    """How many of the dropped events would have carried usage."""
+    invalid_values: int
+    """Values left out of events that were otherwise kept."""
+    buffered_bytes: int
+
+
+class _Mark:
+    """A place in the queue. The packer tells how many batches hold all that came before it."""
+
+    def __init__(self, last: bool) -> None:
+        self.last, self.batches = last, 0
+        self.reached = threading.Event()
+
+
+class Buffer:
+    def __init__(self, connect: Callable[[], Transport], max_bytes: int, warnings: Warnings) -> None:
+        self._connect, self._max_bytes = connect, max_bytes
+        self._closed = False
+        self._warnings, self._warning = warnings, ""
+        self.reset()
+        self._start()
+        lifecycle.watch(self)
+
+    def reset(self) -> None:
+        """Start empty and without threads, as a forked child must."""
+        self.span_ids = count(int.from_bytes(os.urandom(8)) >> 1)
+        self._queue: SimpleQueue[Any] = SimpleQueue()
+        self._sender = Sender(self._connect())
+        self._losses = Losses()
+        self._recorded = self._dropped = self._dropped_usage = self._unrendered = self._known_lost = 0
+        self._limit = 0
+        self._unstarted = [True]
+        self._awake = threading.Event()
+
+    def _start(self) -> None:
+        try:
+            self._unstarted.pop()
+            self._limit = int(self._max_bytes * _DETAIL_SHARE)
+            for name, target in ("packer", self._pack), ("sender", self._sender.run):
+                threading.Thread(target=target, name=f"hushtrace-{name}", daemon=True).start()
+            lifecycle.close_with_child()
+        except (IndexError, RuntimeError):
+            pass  # Another thread came first, or the interpreter is ending.
+
+    def put(
+        self, render: Render, origin: Origin, weight: int, vital: bool = False, usage: bool = False
+    ) -> None:
+        """Queue an event that holds `weight` bytes more than a plain one. Vital events are shed last."""
+        self._recorded += 1
+        queue = self._queue
+        used = queue.qsize() * SLOT_BYTES + self._sender.held + weight
+        if used >= self._limit and not self._makes_room(used, vital):
+            self._dropped += 1
+            self._dropped_usage += usage
+            self._losses.add(origin, usage)
+            return
+        queue.put(render)
+        while weight > 0:
+            queue.put(None)
+            weight -= SLOT_BYTES
+
+    def _makes_room(self, used: int, vital: bool) -> bool:
+        if self._closed:
+            return False
+        if self._unstarted:
+            self._start()
+        return used < self._max_bytes * (1 if vital else _DETAIL_SHARE)
+
+    def discard(
+        self, render: Render, origin: Origin, weight: int, vital: bool = False, usage: bool = False
+    ) -> None:
+        """Count an event that may not be sent, nor its loss reported."""
+        self._recorded += 1
+        self._dropped += 1
+        self._dropped_usage += usage
+
+    def warn(self, message: str) -> None:
+        """Have the packer log this, once: logging is I/O."""
+        self._warning = message
+
+    def stats(self, invalid_values: int = 0) -> Stats:
+        sender = self._sender
+        delivered, rejected, dropped = sender.delivered, sender.rejected, self._dropped + self._unrendered
+        recorded = self._recorded
+        pending = recorded - delivered - rejected - dropped
+        if self._closed:
+            pending, dropped = 0, dropped + pending
+        size = self._queue.qsize() * SLOT_BYTES + sender.held
+        return Stats(
+            recorded, delivered, pending, dropped, rejected, self._dropped_usage, invalid_values, size
+        )
+
+    def flush(self, timeout: float, last: bool = False) -> bool:
+        """Whether all that was recorded since the previous flush was acknowledged in time."""
+        settled = self._closed or bool(self._unstarted) or self._wait(_Mark(last), timeout)
+        stats = self.stats()
+        known, self._known_lost = self._known_lost, stats.dropped + stats.rejected
+        return settled and known == self._known_lost
+
+    def _wait(self, mark: _Mark, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        self._queue.put(mark)
+        self._awake.set()
+        return mark.reached.wait(timeout) and self._sender.wait(mark.batches, deadline - time.monotonic())
+
+    def hurry(self) -> None:
+        """Send what has been recorded without lingering."""
+        self._queue.put(_Mark(last=False))
+        self._awake.set()
+
+    def release(self) -> None:
+        """Let the threads end once they have delivered everything. Safe in a finaliser."""
+        self._queue.put(_RELEASE)
+
+    def close(self, timeout: float) -> bool:
+        if self._closed:
+            return self.flush(0)
+        complete = self.flush(timeout, last=True)
+        self._closed, self._limit = True, 0
+        self.release()
+        self._sender.stop()
+        stats = self.stats()
+        if lost := stats.dropped + stats.rejected:
+            cause = f": {self._sender.fault}" if self._sender.fault else ""
+            self._warnings.once(f"{lost:,} of {stats.recorded:,} events were not delivered{cause}")
+        return complete
+
+    def _pack(self) -> None:
+        mark = None
+        while mark is not _RELEASE:
+            lines, events, mark = self._gather()
+            if self._warning:
+                self._warnings.once(self._warning)
+            if self._sender.held < self._limit // 2 or (mark and mark.last):
+                lines += self._losses.notices()
+            if lines:
+                del lines[-1]
+                # The copy frees the spare room that the compressor leaves behind its output.
+                record = bytes(memoryview(records.pack([bytes(lines)])))
+                self._sender.add(Batch(record, events, len(lines)))
+            if mark:
+                mark.batches = self._sender.added
+                mark.reached.set()
+        self._sender.finish()
+
+    def _gather(self) -> tuple[bytearray, int, _Mark | None]:
+        """Render events until there is a batch of them, the first has lingered, or a mark comes."""
+        lines, events, get = bytearray(), 0, self._queue.get
+        largest = min(_LARGEST_BATCH, self._max_bytes // 8)
+        due, wait = 0.0, True
+        while len(lines) < largest:
+            try:
+                item = get(wait, _IDLE) if wait else get(False)
+            except Empty:
+                if time.monotonic() >= due or len(lines) >= records.TARGET_BYTES:
+                    break
+                # Waiting on the queue itself would make the agent pay for a wake-up at every event.
+                self._awake.wait(_NAP)
+                self._awake.clear()
+                continue
+            if wait:
+                due, wait = time.monotonic() + _LINGER, False
+            if item is None:
+                continue
+            if type(item) is _Mark:
+                return lines, events, item
+            try:
+                lines += item()
+                events += 1
+            except Exception as error:
+                self._unrendered += 1
+                self._warnings.once(f"an event could not be written ({type(error).__name__})")
+        return lines, events, None
+
+
+_RELEASE = _Mark(last=True)

@@ -1,0 +1,203 @@
+"""Calls to models and tools. Each attempt is a span; the attempts of one call share a `call_id`."""
+
+from hashlib import blake2s
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from hushtrace.pricing.responses import read_response
+from hushtrace.producers.spans import ABSENT, Span
+from hushtrace.producers.values import UNNAMED
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+    from hushtrace.producers.runs import Run, Step
+
+Decision = Literal["allow", "deny", "ask"]
+
+_REMEMBERED_NAMES = 1024
+_TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+
+
+class Call(Span):
+    __slots__ = ("_argument_digest", "_result_digest", "name", "ordinal")
+    _NAME_FIELD: ClassVar[str]
+
+    ordinal: int
+
+    def __init__(self, run: "Run", name: str, arguments: Any) -> None:
+        Span.__init__(self, run)
+        if type(name) is not str or name not in run._values.names:
+            name = run._values.clean("name", name, run._key) or UNNAMED
+        self.name = name
+        self._result_digest: str | None = None
+        self._argument_digest = None if arguments is ABSENT else self._digest(arguments, "input_excerpt")
+
+    def usage(
+        self,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cache_read_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+        reasoning_tokens: int | None = None,
+        units: dict[str, int] | None = None,
+        service_tier: str | None = None,
+        reported_cost_usd: "Decimal | str | float | None" = None,
+        estimated_cost_usd: "Decimal | str | float | None" = None,
+        price_table_version: str | None = None,
+        cached: bool = False,
+    ) -> None:
+        """Say what the call consumed. Input includes cache reads and writes; output includes reasoning.
+
+        `cached` means that the application answered from its own cache: a known cost of zero.
+        """
+        given = {name: value for name, value in locals().items() if name not in ("self", "cached")}
+        self._use({"reported_cost_usd": 0} if cached else given)
+
+    def _use(self, given: dict[str, Any]) -> None:
+        usage = self.run._values.fields(self.run._key, given)
+        spoilt = any(given.get(name) is not None and name not in usage for name in _TOKENS)
+        # The other counts alone would give a wrong cost, and 0/0 is how frameworks say "unknown".
+        if spoilt or not (usage.get("input_tokens") or usage.get("output_tokens")):
+            usage = {name: value for name, value in usage.items() if name not in _TOKENS}
+        if usage.keys() - {"service_tier", "price_table_version"}:
+            self._keep({"usage": usage})
+
+    def _called_with(self, arguments: dict[str, Any]) -> None:
+        self._argument_digest = self._argument_digest or self._digest(arguments, "input_excerpt")
+
+    def _place(self, scope: "Step | None") -> None:
+        self._scope = scope
+        run, given = self.run, self._fields
+        if given and self._place_as_told(given, scope):
+            pass
+        elif scope is None:
+            self.step_number = run._last_step = run._last_step + 1
+            self.ordinal = 0
+        else:
+            self.step_number = scope.step_number
+            self.ordinal = scope._last_ordinal = scope._last_ordinal + 1
+        latest = run._latest_calls
+        if len(latest) >= _REMEMBERED_NAMES:
+            latest.clear()
+        latest[self.name] = self.step_number, self.ordinal
+
+    def _place_as_told(self, given: dict[str, Any], scope: "Step | None") -> bool:
+        run = self.run
+        if "step" in given or "ordinal" in given:
+            self.step_number = given.get("step", scope.step_number if scope else run._last_step + 1)
+            self.ordinal = given.get("ordinal", 0)
+            run._last_step = max(run._last_step, self.step_number or 0)
+            if scope:
+                scope._last_ordinal = max(scope._last_ordinal, self.ordinal)
+            return True
+        if given.get("attempt", 1) > 1 and (latest := run._latest_calls.get(self.name)):
+            self.step_number, self.ordinal = latest
+            return True
+        return False
+
+    def _identify(self) -> dict[str, Any]:
+        event = Span._identify(self)
+        identity = f"{self.run.run_id}\n{self.step_number}\n{self.ordinal}\n{self.name}"
+        event["call_id"] = blake2s(identity.encode()).hexdigest()[:16]
+        event[self._NAME_FIELD] = self.name
+        event["ordinal"] = self.ordinal
+        if self._argument_digest:
+            event["argument_digest"] = self._argument_digest
+        return event
+
+    def _conclude(self, event: dict[str, Any]) -> None:
+        if self._result_digest:
+            event["result_digest"] = self._result_digest
+
+
+class ModelCall(Call):
+    __slots__ = ()
+    _KINDS = ("model_call_started", "model_call_completed")
+    _NAME_FIELD = "model"
+    # Tools that run while an answer streams are not part of the model call.
+    _BECOMES_CURRENT = False
+
+    def record(self, response: Any) -> None:
+        """Take the model, id, stop reason and usage from a provider's response, object or dictionary."""
+        try:
+            facts, usage = read_response(response)
+        except Exception:
+            self.run._values.invalid += 1
+            return
+        self._note(**facts)
+        self._use(usage)
+
+    def result(
+        self, value: Any = ABSENT, *, stop_reason: str | None = None, response_id: str | None = None
+    ) -> None:
+        """Keep a digest of the answer, and what `record` would have found beside it."""
+        if value is not ABSENT:
+            self._result_digest = self._digest(value, "output_excerpt")
+        self._note(stop_reason=stop_reason, response_id=response_id)
+
+    def _returned(self, value: Any) -> None:
+        self.record(value)
+
+    def _yielded(self, item: Any) -> None:
+        self.record(item)
+
+    def _end(self) -> None:
+        run = self.run
+        run._put(self._end_line, run._origin, self._weight, True, True)
+
+
+class ToolCall(Call):
+    __slots__ = ("_ran", "_result_count")
+    _KINDS = ("tool_call_requested", "tool_call_completed")
+    _NAME_FIELD = "tool"
+
+    _ran: bool
+    _result_count: int | None
+
+    def policy(
+        self,
+        decision: Decision,
+        *,
+        rule: str | None = None,
+        rule_version: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Record what your policy ruled. A denied call has no completion, unless it ran anyway."""
+        given = {"policy": decision, "rule": rule, "rule_version": rule_version, "reason": reason}
+        fields = self.run._values.fields(self.run._key, given)
+        if "policy" in fields:
+            self._keep({"policy": fields["policy"]})
+            self._point("policy_decision", fields, repeats_span=True)
+
+    def result(self, value: Any, *, result_class: str | None = None, count: int | None = None) -> None:
+        """Keep a digest of the result. `count` defaults to the length of a list."""
+        self._ran = True
+        self._result_digest = self._digest(value, "output_excerpt")
+        self._result_count = len(value) if type(value) is list else None
+        if result_class is not None or count is not None:
+            self._note(result_class=result_class, result_count=count)
+
+    def fail(self, code: str = "error", message: str | None = None) -> None:
+        self._ran = True
+        super().fail(code, message)
+
+    def _use(self, given: dict[str, Any]) -> None:
+        self._ran = True
+        super()._use(given)
+
+    def _returned(self, value: Any) -> None:
+        self.result(value)
+
+    def _end(self) -> None:
+        run, outcome = self.run, self._outcome
+        if outcome is None:
+            run._put(self._end_line, run._origin, self._weight)
+        elif self._ran or outcome.get("policy") != "deny":
+            charged = "usage" in outcome
+            run._put(self._end_line, run._origin, self._weight, charged, charged)
+
+    def _conclude(self, event: dict[str, Any]) -> None:
+        Call._conclude(self, event)
+        if self._result_count is not None:
+            event["result_count"] = self._result_count

@@ -1,0 +1,152 @@
+"""Record functions as spans of whichever run is current when they are called."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import wraps
+from typing import Any, cast
+
+from hushtrace.producers.runs import Run
+from hushtrace.producers.spans import CURRENT, Function, Span
+
+_Open = Callable[[tuple[Any, ...], dict[str, Any]], Span | None]
+
+
+def current_run() -> Run | None:
+    """The run of this thread or task, if any."""
+    span = CURRENT.get()
+    return span.run if span else None
+
+
+def tool(name: str | None = None, **options: Any) -> Callable[[Function], Function]:
+    """Record calls as `Run.tool` does, with digests of the arguments and of what is returned."""
+    return _decorator(lambda run, own_name: run.tool(name or own_name, **options))
+
+
+def model(name: str, **options: Any) -> Callable[[Function], Function]:
+    """Record calls as `Run.model` does. The function returns the provider's response."""
+    return _decorator(lambda run, own_name: run.model(name, **options))
+
+
+def step(step_type: str, name: str | None = None, **options: Any) -> Callable[[Function], Function]:
+    """Record calls as `Run.step` does."""
+    return _decorator(lambda run, own_name: run.step(step_type, name or own_name, **options))
+
+
+def _decorator(make: Callable[[Run, str], Span]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        name = getattr(function, "__name__", type(function).__name__)
+        return traced(function, lambda: make(run, name) if (run := current_run()) else None)
+
+    return decorate
+
+
+def traced(function: Function, make: Callable[[], Span | None]) -> Function:
+    """Wrap a function, coroutine or generator in a new span at each call, if `make` gives one."""
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    names = [p.name for p in inspect.signature(function).parameters.values() if p.kind in positional]
+
+    def open_span(args: tuple[Any, ...], keywords: dict[str, Any]) -> Span | None:
+        if span := make():
+            named = {name: arg for name, arg in zip(names, args, strict=False) if name not in ("self", "cls")}
+            span._called_with(named | keywords | ({"*": args[len(names) :]} if args[len(names) :] else {}))
+        return span
+
+    wrap = _function
+    if inspect.iscoroutinefunction(function):
+        wrap = _coroutine
+    elif inspect.isgeneratorfunction(function):
+        wrap = _generator
+    elif inspect.isasyncgenfunction(function):
+        wrap = _async_generator
+    return cast(Function, wraps(function)(wrap(function, open_span)))
+
+
+def _function(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        if not (span := open_span(args, keywords)):
+            return function(*args, **keywords)
+        with span:
+            span._returned(value := function(*args, **keywords))
+            return value
+
+    return wrapper
+
+
+def _coroutine(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **keywords: Any) -> Any:
+        if not (span := open_span(args, keywords)):
+            return await function(*args, **keywords)
+        with span:
+            span._returned(value := await function(*args, **keywords))
+            return value
+
+    return wrapper
+
+
+class _Inside:
+    """Keeps a generator's spans current while it runs, and away from its consumer while it waits."""
+
+    def __init__(self) -> None:
+        self._current = CURRENT.get()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        outside = CURRENT.get()
+        CURRENT.set(self._current)
+        try:
+            yield
+        finally:
+            self._current = CURRENT.get()
+            CURRENT.set(outside)
+
+
+@contextmanager
+def _spanning(span: Span | None) -> Iterator[_Inside]:
+    outside = CURRENT.get()
+    with span or nullcontext():
+        inside = _Inside()
+        CURRENT.set(outside)
+        yield inside
+
+
+def _generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
+    def wrapper(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
+        with _spanning(span := open_span(args, keywords)) as inside:
+            source = function(*args, **keywords)
+            resume, given = source.send, None
+            while True:
+                try:
+                    with inside():
+                        item = resume(given)
+                except StopIteration as end:
+                    return end.value
+                if span:
+                    span._yielded(item)
+                try:
+                    resume, given = source.send, (yield item)
+                except BaseException as error:
+                    resume, given = source.throw, error
+
+    return wrapper
+
+
+def _async_generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
+        with _spanning(span := open_span(args, keywords)) as inside:
+            source = function(*args, **keywords)
+            resume, given = source.asend, None
+            while True:
+                try:
+                    with inside():
+                        item = await resume(given)
+                except StopAsyncIteration:
+                    return
+                if span:
+                    span._yielded(item)
+                try:
+                    resume, given = source.asend, (yield item)
+                except BaseException as error:
+                    resume, given = source.athrow, error
+
+    return wrapper

@@ -1,0 +1,63 @@
+"""The run that an event came from: what it adds to each line, and what it has lost."""
+
+import os
+from datetime import UTC, datetime
+from typing import Any
+
+from hushtrace.schemas.events import SCHEMA_VERSION
+from hushtrace.schemas.records import dumps
+
+OVERFLOW_RUN = "dropped-events"
+"""The run that a tenant's drops are reported under when too many runs have some."""
+MAX_RUNS = 1000
+
+
+class Origin:
+    __slots__ = ("_tail", "dropped", "dropped_usage", "fields", "reported")
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields = fields
+        self._tail = b""
+        self.dropped = self.dropped_usage = 0
+        self.reported = (0, 0)
+
+    def line(self, event: dict[str, Any]) -> bytes:
+        """The event with its run's fields, which are serialised once, as a line of JSON."""
+        if not self._tail:
+            self._tail = b",%b\n" % dumps(self.fields | {"schema_version": SCHEMA_VERSION})[1:]
+        return dumps(event)[:-1] + self._tail
+
+
+class Losses:
+    """Drops that the backend has yet to hear of. Callers only add and the packer only reads: no lock."""
+
+    def __init__(self) -> None:
+        self._unreported: set[Origin] = set()
+        self._overflow: dict[str, Origin] = {}
+
+    def add(self, origin: Origin, usage: bool) -> None:
+        if len(self._unreported) >= MAX_RUNS and origin not in self._unreported:
+            tenant = origin.fields["tenant_hash"]
+            if tenant not in self._overflow:
+                self._overflow.setdefault(tenant, Origin({"run_id": OVERFLOW_RUN, "tenant_hash": tenant}))
+            origin = self._overflow[tenant]
+        origin.dropped += 1
+        origin.dropped_usage += usage
+        self._unreported.add(origin)
+
+    def notices(self) -> bytes:
+        """An `events_dropped` line for each run that has lost more since its last one."""
+        return b"".join(_notice(self._unreported.pop()) for _ in range(len(self._unreported)))
+
+
+def _notice(origin: Origin) -> bytes:
+    before, after = origin.reported, (origin.dropped, origin.dropped_usage)
+    origin.reported = after
+    notice = {
+        "event": "events_dropped",
+        "event_id": f"{os.urandom(8).hex()}.d",
+        "time": datetime.now(UTC),
+        "dropped_events": after[0] - before[0],
+        "dropped_usage": after[1] - before[1],
+    }
+    return origin.line(notice) if after != before else b""

@@ -1,0 +1,309 @@
+"""Runs and their steps."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from hashlib import blake2s
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+
+from hushtrace.producers.calls import ModelCall, ToolCall
+from hushtrace.producers.origins import Origin
+from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, Span
+from hushtrace.producers.values import UNNAMED, Moment
+
+if TYPE_CHECKING:
+    from hushtrace.producers.producer import Producer
+
+References = Mapping[str, str | int | None] | Iterable[str]
+"""Ids with their versions, or ids alone."""
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-|$)"
+)
+_INHERITED = ("subject_hash", "trace_id", "request_id", "conversation_id", "release")
+_GIVEN = (
+    "run_id",
+    "trace_id",
+    "request_id",
+    "conversation_id",
+    "parent_run_id",
+    "profile",
+    "release",
+    "prompt_version",
+    "toolset_version",
+    "model_version",
+)
+_RUN_BYTES = 1200
+
+
+class RunOptions(TypedDict, total=False):
+    tenant: str | None
+    subject: object
+    """The person that the run is for. Only a keyed pseudonym of `str(subject)` is kept."""
+    run_id: str | None
+    trace_id: str | None
+    traceparent: str | None
+    """A W3C header from the caller. One that is not valid is ignored."""
+    request_id: str | None
+    conversation_id: str | None
+    parent_run_id: str | None
+    profile: str | None
+    """The type of task. The run's name when missing."""
+    release: str | None
+    prompt_version: str | None
+    toolset_version: str | None
+    model_version: str | None
+    state_version: int | None
+    attributes: Attributes | None
+    at: Moment | None
+    """When the run began. Its spans move into the past with it."""
+    detached: bool
+    """Not a sub-agent, although it starts inside another run."""
+
+
+class CallOptions(TypedDict, total=False):
+    attempt: int | None
+    """From 2 up, this continues the run's latest call of the same name, or that of `step` and `ordinal`."""
+    step: int | None
+    ordinal: int | None
+    attributes: Attributes | None
+    at: Moment | None
+
+
+class Step(Span):
+    __slots__ = ("_last_ordinal", "_name", "_type")
+    _KINDS = ("step_started", "step_finished")
+
+    def __init__(self, run: "Run", step_type: str, name: str | None) -> None:
+        Span.__init__(self, run)
+        self._type = run._values.clean("step_type", step_type, run._key)
+        self._name = None if name is None else run._values.clean("name", name, run._key)
+        self._last_ordinal = 0
+
+    def record(
+        self,
+        *,
+        label: str | None = None,
+        result_count: int | None = None,
+        resources: References | None = None,
+        claims: References | None = None,
+    ) -> None:
+        """Say what the step chose, how much it found, and what it relied on."""
+        self._note(label=label, result_count=result_count, resources=resources, claims=claims)
+
+    def _place(self, scope: "Step | None") -> None:
+        run, self._scope = self.run, self
+        if self._fields and "step" in self._fields:
+            self.step_number = self._fields["step"]
+            run._last_step = max(run._last_step, self._fields["step"])
+        else:
+            self.step_number = run._last_step = run._last_step + 1
+
+    def _end(self) -> None:
+        self._scope = None  # A span that refers to itself waits for the cycle collector.
+        Span._end(self)
+
+    def _identify(self) -> dict[str, Any]:
+        event = Span._identify(self)
+        event["step_type"] = self._type
+        if self._name:
+            event["name"] = self._name
+        return event
+
+
+class Run(Span):
+    """One agent's work on one task. Made by `Producer.run` or `Run.subagent`."""
+
+    __slots__ = (
+        "_again",
+        "_at",
+        "_buffer",
+        "_key",
+        "_last_step",
+        "_latest_calls",
+        "_origin",
+        "_producer",
+        "_put",
+        "_tenant",
+        "_values",
+        "run_id",
+        "trace_id",
+    )
+    _KINDS = ("run_started", "run_finished")
+
+    def __init__(
+        self, producer: "Producer", name: str, options: RunOptions, parent: Span | None = None
+    ) -> None:
+        self._again: Callable[[], Run] | None = partial(Run, producer, name, options, parent)
+        self._producer, self._buffer, self._values = producer, producer._buffer, producer._values
+        parent = parent or self._enclosing(options)
+        tenant = options.get("tenant")
+        self._tenant: object = parent.run._tenant if parent and tenant is None else tenant
+        self._key, allowed = producer._tenant_key(self._tenant)
+        self._put = self._buffer.put if allowed else self._buffer.discard
+        if parent and parent.run._key.tenant_hash != self._key.tenant_hash:
+            parent = None
+        Span.__init__(self, self)
+        self._parent = self._previous = self._scope = self.step_number = None
+        self._last_step = 0
+        self._latest_calls: dict[str, tuple[int | None, int]] = {}
+        self._state_version = self._values.clean("state_version", options.get("state_version"), self._key)
+        self._describe(
+            None, name=name, attributes=options.get("attributes"), state_version=self._state_version
+        )
+        self._weight += _RUN_BYTES
+        self._origin = Origin(self._run_fields(options, parent))
+        self.run_id: str = self._origin.fields["run_id"]
+        self.trace_id: str = self._origin.fields["trace_id"]
+        self._at = None if options.get("at") is None else self._values.seconds(options["at"])
+        self._clock = parent._clock if parent else time.time() - time.perf_counter()
+
+    def _enclosing(self, options: RunOptions) -> Span | None:
+        span = None if options.get("detached") else CURRENT.get()
+        while span is not None and span._ended:
+            span = span._previous
+        return span if span and span.run._producer is self._producer else None
+
+    def _run_fields(self, options: Mapping[str, Any], parent: Span | None) -> dict[str, Any]:
+        own = self._fields = self._fields or {}
+        fields = {"tenant_hash": self._key.tenant_hash, "profile": own.get("name")}
+        if parent:
+            inherited = parent.run._origin.fields
+            fields |= {name: inherited[name] for name in _INHERITED if name in inherited}
+            fields["parent_run_id"], own["parent_span_id"] = parent.run.run_id, parent.span_id
+        elif isinstance(header := options.get("traceparent"), str) and (
+            remote := _TRACEPARENT.match(header.strip())
+        ):
+            fields["trace_id"], own["parent_span_id"] = remote.groups()
+        if options.get("subject") is not None:
+            fields["subject_hash"] = self._values.subject(options["subject"], self._key)
+        fields |= self._values.fields(self._key, {name: options.get(name) for name in _GIVEN})
+        if "run_id" not in fields:
+            fields["run_id"] = f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+        if "trace_id" not in fields:
+            # A run that is taken over under its old id must reach the same partition, and so the same worker.
+            seed = f"{self._key.tenant_hash}\n{fields['run_id']}"
+            fields["trace_id"] = blake2s(seed.encode(), digest_size=16).hexdigest()
+        return fields
+
+    def step(
+        self,
+        step_type: str,
+        name: str | None = None,
+        *,
+        number: int | None = None,
+        attributes: Attributes | None = None,
+        at: Moment | None = None,
+    ) -> Step:
+        """A unit of work: `route`, `retrieve`, `generate`, `check` or a word of your own."""
+        step = Step(self, step_type, name)
+        if number is not None or attributes is not None or at is not None:
+            step._describe(at, step=number, attributes=attributes)
+        return step
+
+    def model(
+        self,
+        name: str,
+        *,
+        provider: str | None = None,
+        temperature: float | None = None,
+        arguments: Any = ABSENT,
+        **options: Unpack[CallOptions],
+    ) -> ModelCall:
+        """One attempt at a model call. Only a keyed digest of `arguments` is kept."""
+        call = ModelCall(self, name, arguments)
+        call._describe(
+            options.get("at"), provider=provider, temperature=temperature, **self._placing(options)
+        )
+        return call
+
+    def tool(
+        self,
+        name: str,
+        arguments: Any = ABSENT,
+        *,
+        version: str | None = None,
+        polling: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> ToolCall:
+        """One attempt at a tool call. `polling` says that repeating it is no loop."""
+        call = ToolCall(self, name, arguments)
+        call._ran, call._result_count = False, None
+        if options or polling or version is not None:
+            given = self._placing(options)
+            call._describe(options.get("at"), tool_version=version, polling=polling or None, **given)
+        return call
+
+    def _placing(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        self._values.invalid += len(options.keys() - CallOptions.__optional_keys__)
+        return {name: options.get(name) for name in ("attempt", "step", "ordinal", "attributes")}
+
+    def subagent(self, name: str, **options: Unpack[RunOptions]) -> "Run":
+        """A run under this one, with its tenant, subject, trace, request, conversation and release."""
+        return Run(self._producer, name, options, self._innermost())
+
+    def state(self, version: int, state: Any = ABSENT) -> None:
+        """The agent's durable state moved to this version, which later spans carry."""
+        fields = self._values.fields(self._key, {"state_version": version})
+        self._state_version = fields.get("state_version", self._state_version)
+        if state is not ABSENT:
+            fields["result_digest"] = self._digest(state)
+        self._innermost()._point("state_updated", fields)
+
+    def check(
+        self,
+        rule: str,
+        verdict: bool | Literal["pass", "fail", "unknown"],
+        *,
+        rule_version: str | None = None,
+        reason: str | None = None,
+        claims: References | None = None,
+    ) -> None:
+        """Record the verdict of one of your own quality checks."""
+        word = ("pass" if verdict else "fail") if isinstance(verdict, bool) else verdict
+        given = {
+            "rule": rule,
+            "verdict": word,
+            "rule_version": rule_version,
+            "reason": reason,
+            "claims": claims,
+        }
+        fields = {"rule": UNNAMED, "verdict": "unknown"} | self._values.fields(self._key, given)
+        self._innermost()._point("check_evaluated", fields)
+
+    def stop(self, reason: str, status: Literal["ok", "error", "cancelled", "limit"] | None = None) -> None:
+        """Say why the run ends, and how, if not `ok`."""
+        self._note(stop_reason=reason, status=status)
+
+    def _innermost(self) -> Span:
+        span = CURRENT.get()
+        while span is not None and (span._ended or span.run is not self):
+            span = span._previous
+        return span or self
+
+    def __enter__(self) -> Self:
+        self._again = None  # It holds the subject in the clear, and must not be buffered.
+        previous = CURRENT.get()
+        while previous is not None and previous._ended:
+            previous = previous._previous
+        self._previous, self._began = previous, time.perf_counter()
+        if self._at is not None:
+            self._clock = self._at - self._began
+        self._put(self._start_line, self._origin, self._weight)
+        CURRENT.set(self)
+        return self
+
+    def _another(self) -> Span:
+        return self._again() if self._again else self.subagent(UNNAMED)
+
+    def _end(self) -> None:
+        self._put(self._end_line, self._origin, max(self._weight, _RUN_BYTES), True)
+
+    def _identify(self) -> dict[str, Any]:
+        return {"span_id": self.span_id, **(self._fields or {})}
+
+    def _conclude(self, event: dict[str, Any]) -> None:
+        if self._state_version is not None:
+            event["state_version"] = self._state_version

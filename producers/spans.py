@@ -1,0 +1,262 @@
+"""What runs, steps and calls share: a place in the tree, a clock, an outcome, and two events.
+
+The agent's thread only fills slots and queues a bound method. The packer's thread calls that method
+to write the event, so whatever it reads is already cleaned, and is not changed afterwards.
+"""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from copy import copy
+from datetime import UTC, datetime
+from functools import partial
+from time import perf_counter
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from hushtrace.privacy.digests import canonical
+from hushtrace.producers.values import Moment
+
+if TYPE_CHECKING:
+    from hushtrace.producers.runs import Run, Step
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Attributes = Mapping[str, str | float | bool]
+
+CURRENT: ContextVar["Span | None"] = ContextVar("hushtrace", default=None)
+ABSENT: Any = object()
+_from_seconds = datetime.fromtimestamp
+
+
+def _weigh(fields: dict[str, Any]) -> int:
+    """Roughly the memory that these fields hold."""
+    size = 100
+    for value in fields.values():
+        size += 60 + (len(value) if type(value) is str else 0)
+        if type(value) is dict:
+            size += _weigh(value) + sum(60 + len(name) for name in value)
+    return size
+
+
+class Span:
+    __slots__ = (
+        "_began",
+        "_clock",
+        "_ended",
+        "_event",
+        "_fields",
+        "_id",
+        "_outcome",
+        "_parent",
+        "_previous",
+        "_scope",
+        "_state_version",
+        "_weight",
+        "run",
+        "step_number",
+    )
+    _KINDS: ClassVar[tuple[str, str]]
+    _BECOMES_CURRENT: ClassVar[bool] = True
+
+    run: "Run"
+    step_number: int | None
+    _id: int
+    _parent: "Span | None"
+    _previous: "Span | None"
+    _scope: "Step | None"
+    _began: float
+    _state_version: int | None
+
+    def __init__(self, run: "Run") -> None:
+        self.run = run
+        self._id = next(run._buffer.span_ids)
+        self._fields: dict[str, Any] | None = None
+        self._outcome: dict[str, Any] | None = None
+        self._event: dict[str, Any] | None = None
+        self._clock: float | None = None
+        """What turns a reading of `perf_counter` into this span's time of day."""
+        self._ended = 0.0
+        self._weight = 0
+
+    @property
+    def span_id(self) -> str:
+        return self._id.to_bytes(8).hex()
+
+    @property
+    def traceparent(self) -> str:
+        """The W3C header that makes a run in another process a child of this span."""
+        return f"00-{self.run.trace_id}-{self.span_id}-01"
+
+    def set(self, attributes: Attributes | None = None, /, **more: str | float | bool) -> None:
+        """Add attributes. Text becomes a keyed digest unless its key is in `keep_attributes`."""
+        run = self.run
+        clean = partial(run._values.clean, "attributes", key=run._key)
+        known = (self._outcome or {}).get("attributes") or (self._fields or {}).get("attributes", {})
+        self._note(attributes=known | (clean(attributes) or {}) | more)
+
+    def fail(self, code: str = "error", message: str | None = None) -> None:
+        """Mark a failure that did not raise. The message is kept only at the `summary` level."""
+        self._note(status="error", error_code=code)
+        self._excerpt("error_message", message)
+
+    def took(self, duration_ms: float) -> None:
+        """Give the duration, for work that was timed elsewhere."""
+        self._note(duration_ms=duration_ms)
+
+    def __enter__(self) -> Self:
+        run = self.run
+        parent = self._previous = CURRENT.get()
+        # A generator can leave a finished span current, and a sub-agent's spans are not this run's.
+        while parent is not None and (parent._ended or parent.run is not run):
+            parent = parent._previous
+        self._parent = parent = parent or run
+        self._state_version = run._state_version
+        self._place(parent._scope)
+        self._began = began = perf_counter()
+        self._clock = parent._clock if self._clock is None else self._clock - began
+        run._put(self._start_line, run._origin, self._weight)
+        if self._BECOMES_CURRENT:
+            CURRENT.set(self)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is not None:
+            self._interrupted(error)
+        self._ended = perf_counter()
+        # Resetting by token would raise when a generator is closed from another context.
+        if CURRENT.get() is self:
+            CURRENT.set(self._previous)
+        self._end()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, trace)
+
+    def __call__(self, function: Function) -> Function:
+        """Record each call of the function as a span like this one."""
+        from hushtrace.producers.decorators import traced
+
+        return traced(function, self._another)
+
+    def _another(self) -> "Span":
+        span = copy(self)
+        span._id = next(self.run._buffer.span_ids)
+        span._fields = self._fields and self._fields.copy()
+        return span
+
+    def _called_with(self, arguments: dict[str, Any]) -> None:
+        """A decorated function is about to get these arguments."""
+
+    def _returned(self, value: Any) -> None:
+        """A decorated function returned this."""
+
+    def _yielded(self, item: Any) -> None:
+        """A decorated generator yielded this."""
+
+    def _place(self, scope: "Step | None") -> None:
+        """Take a step number."""
+        raise NotImplementedError
+
+    def _end(self) -> None:
+        run = self.run
+        run._put(self._end_line, run._origin, self._weight)
+
+    def _describe(self, at: Moment | None, **given: Any) -> None:
+        """Take the optional fields that both events carry."""
+        run = self.run
+        if fields := run._values.fields(run._key, given):
+            self._fields = fields
+            self._weight += _weigh(fields)
+        if at is not None:
+            self._clock = run._values.seconds(at)
+
+    def _note(self, **given: Any) -> None:
+        """Take fields for the ending event."""
+        self._keep(self.run._values.fields(self.run._key, given))
+
+    def _keep(self, fields: dict[str, Any]) -> None:
+        if fields and not self._ended:
+            self._outcome = (self._outcome or {}) | fields
+            self._weight = _weigh(self._outcome) + _weigh(self._fields or {})
+
+    def _digest(self, value: Any, excerpt: str = "") -> str | None:
+        """The value's keyed digest. At the `summary` level the field `excerpt` also gets its beginning."""
+        run = self.run
+        data = canonical(value)
+        if data is None:
+            run._values.invalid += 1
+            return None
+        if run._values.keeps_content and excerpt:
+            self._excerpt(excerpt, value if isinstance(value, str) else data.decode())
+        return run._key.digest(data)
+
+    def _excerpt(self, field: str, text: object) -> None:
+        if self.run._values.keeps_content:
+            self._note(**{field: text})
+
+    def _interrupted(self, error: BaseException) -> None:
+        if (self._outcome or {}).get("status", "ok") != "ok":
+            return
+        failed = isinstance(error, Exception) or (isinstance(error, SystemExit) and bool(error.code))
+        self._note(status="error" if failed else "cancelled", error_code=type(error).__name__)
+        if failed:
+            self._excerpt("error_message", error)
+
+    def _point(self, kind: str, fields: dict[str, Any], repeats_span: bool = False) -> None:
+        """Queue an event that marks a moment within this span."""
+        run = self.run
+        line = partial(
+            self._point_line, kind, next(run._buffer.span_ids), perf_counter(), fields, repeats_span
+        )
+        run._put(line, run._origin, 300 + _weigh(fields))
+
+    # The rest runs on the packer's thread.
+
+    def _identify(self) -> dict[str, Any]:
+        """The fields that every event of this span repeats."""
+        event: dict[str, Any] = {"span_id": self._id.to_bytes(8).hex(), "step": self.step_number}
+        if self._parent is not None:
+            event["parent_span_id"] = self._parent._id.to_bytes(8).hex()
+        if self._state_version is not None:
+            event["state_version"] = self._state_version
+        if self._fields:
+            event |= self._fields
+        return event
+
+    def _conclude(self, event: dict[str, Any]) -> None:
+        """Add what the ending event has beyond the outcome."""
+
+    def _start_line(self) -> bytes:
+        event = self._event = self._identify()
+        event["event"] = self._KINDS[0]
+        event["event_id"] = event["span_id"] + ".s"
+        event["time"] = _from_seconds(self._began + (self._clock or 0), UTC)
+        return self.run._origin.line(event)
+
+    def _end_line(self) -> bytes:
+        event, self._event = self._event or self._identify(), None
+        event["event"] = self._KINDS[1]
+        event["event_id"] = event["span_id"] + ".e"
+        event["status"] = "ok"
+        event["duration_ms"] = int((self._ended - self._began) * 1e6) / 1000
+        self._conclude(event)
+        if self._outcome:
+            event |= self._outcome
+        event["time"] = _from_seconds(self._began + (self._clock or 0) + event["duration_ms"] / 1000, UTC)
+        return self.run._origin.line(event)
+
+    def _point_line(
+        self, kind: str, number: int, at: float, fields: dict[str, Any], repeats_span: bool
+    ) -> bytes:
+        event = (
+            self._identify() if repeats_span else {"parent_span_id": self.span_id, "step": self.step_number}
+        )
+        event["event"] = kind
+        event["event_id"] = f"{number:016x}.p"
+        event["time"] = _from_seconds(at + (self._clock or 0), UTC)
+        return self.run._origin.line(event | fields)
