@@ -81,6 +81,9 @@ async def decoded(request: Request, budget: Budget) -> AsyncIterator[bytes]:
                 raise HTTPException(400, f"The body is not one whole {encoding} stream") from None
             if len(body) > MAX_BYTES:
                 raise too_large(f"{MAX_BYTES:,} bytes once decompressed")
+            if body.startswith(zstandard.FRAME_HEADER):
+                # Admission would unpack it, past these limits.
+                raise HTTPException(400, "A zstd body needs Content-Encoding: zstd, and no second encoding")
             take(max(0, len(body) - len(sent)))
         yield body
 

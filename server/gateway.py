@@ -56,7 +56,7 @@ async def post_events(
 ) -> Receipt:
     """Take events as JSON Lines. A 200 means that the accepted ones are durable; sending again is safe."""
     async with bodies.decoded(request, server.budget) as body:
-        if body.count(b"\n") > MAX_LINES:
+        if body.count(b"\n") + body.count(b"\r") - body.count(b"\r\n") > MAX_LINES:
             raise bodies.too_large(f"{MAX_LINES:,} lines")
         source = f"http/{secrets.token_hex(12)}"
         batch = await asyncio.to_thread(server.pipeline.intake.lines, body, source, tenant and tenant.hash)

@@ -29,9 +29,9 @@ class Status(BaseModel):
     role: Role
     tenant: str | None
     kafka: bool
-    lag: int | None = Field(None, description="Kafka records that no worker has stored yet")
+    lag: int | None = Field(default=None, description="Kafka records that no worker has stored yet")
     dead_letters: int | None = None
-    problems: list[str] = Field([], description="Connections that failed just now")
+    problems: list[str] = Field(default=[], description="Connections that failed just now")
 
 
 @router.get("/healthz", dependencies=[Depends(public)])

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import socket
 from collections.abc import Callable
 from contextlib import closing
@@ -68,7 +67,7 @@ def _listen(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except (OSError, OverflowError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        cause = str(error).partition(" (while")[0]
         raise ConfigurationError(
             f"Cannot listen on {host}:{port} ({cause}); choose another with --port or --host"
         ) from None

@@ -61,6 +61,7 @@ def test_a_bound_admin_issues_only_bound_tokens(server):
         "'hunter2",
         "1 -- it's\n, 'hunter2'",
         "1 /* /* nested */ it's */, 'hunter2'",
+        "1 /* a */, '*/ hunter2'",
     ],
 )
 def test_sql_is_audited_without_its_literals_even_if_it_fails(server, value):

@@ -63,7 +63,8 @@ def test_a_truncated_body_is_refused_whole(server, encoding, pack):
     assert (reply.status_code, run_ids(server, tenant=tenant)) == (400, set())
 
 
-def test_an_unknown_encoding_is_refused(server):
+def test_an_unknown_or_undeclared_encoding_is_refused(server):
+    assert send(server, zstandard.compress(lines(event("a")))).status_code == 400
     assert send(server, b"", Content_Encoding="br").status_code == 415
 
 
