@@ -1,5 +1,6 @@
 """The `hushtrace` command."""
 
+import io
 import os
 import sys
 from importlib.util import find_spec
@@ -12,6 +13,8 @@ def main() -> None:
     from hushtrace.cli.app import build
     from hushtrace.cli.output import printable
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         build()(prog_name="hushtrace")
     except Exception as error:

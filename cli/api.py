@@ -74,7 +74,8 @@ class Api:
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)
             raise Failure(
-                f"No answer from {self.url} ({cause.__cause__ or cause}); start `hushtrace serve`, or set HUSHTRACE_URL"
+                f"No answer from {self.url} ({cause.__cause__ or cause}); "
+                "start `hushtrace serve`, or set HUSHTRACE_URL"
             ) from None
         try:
             answer = reply.json()

@@ -27,7 +27,7 @@ _SETTINGS = {
 }
 _READS = re.compile(r"[(\s]*(SELECT|WITH|SHOW|DESCRIBE|EXPLAIN|EXISTS)\b")
 _OUTSIDE = re.compile(r"\b(?:outfile|file|python|eval|catboostEvaluate)\b", re.IGNORECASE)
-"""What chDB lets reach past its tables even when read-only. As bare words, since `APPLY file` calls it too."""
+"""What may reach past chDB's tables even when read-only. Bare words, since `APPLY file` is a call too."""
 _NOISE = re.compile(r"(?:: In scope .*formatQuery| Expected one of: | \((?:for url|version) ).*", re.DOTALL)
 
 

@@ -60,7 +60,7 @@ class Queries:
         return [Run(**row) for row in self._named(rows)]
 
     def run(self, scope: Scope, run_id: str) -> RunDetail | None:
-        """A run with its findings and its tree, whenever it began. None if the scope's tenant has no such run."""
+        """A run with its findings and its tree, whenever it began, or None if the tenant has no such run."""
         ids = {run_id, *(self._redactor.clean("run_id", run_id, key) for key in self._keys(scope))} - {None}
         found = self._runs_where(scope, _OF_RUNS, list(ids))
         if not found:
@@ -96,7 +96,8 @@ class Queries:
         sql = f"SELECT {''.join(f'{column} AS {name}, ' for name, column in groups.items())}{_TOTALS} "
         sql += f"FROM {scope.rows('cost_ledger', 'time')} AS l "
         if any(column.startswith("r.") for column in groups.values()):
-            sql += f"LEFT JOIN {scope.rows('agent_runs')} AS r ON l.tenant_hash = r.tenant_hash AND l.run_id = r.run_id "
+            sql += f"LEFT JOIN {scope.rows('agent_runs')} AS r "
+            sql += "ON l.tenant_hash = r.tenant_hash AND l.run_id = r.run_id "
         if groups:
             order = ["day"] * ("day" in groups) + ["cost_usd DESC", *groups]
             sql += f"GROUP BY {', '.join(groups)} ORDER BY {', '.join(order)}"
@@ -117,7 +118,7 @@ class Queries:
         return self._store.query(sql, scope.parameters | parameters)
 
     def _keys(self, scope: Scope) -> list[TenantKey]:
-        """The keys that may have hidden an id: each tenant's, and that of a producer which named no tenant."""
+        """The keys that may have hidden an id: each tenant's, and the default tenant's."""
         tenants = self._read(scope, f"SELECT DISTINCT tenant_hash FROM {scope.rows('run_rows')}")
         return [self._keyring.tenant(), *(self._keyring.by_hash(row["tenant_hash"]) for row in tenants)]
 

@@ -10,7 +10,7 @@ Row = dict[str, Any]
 
 
 def arrange(runs: list[Run], spans: list[Row], charges: list[Row]) -> list[Span]:
-    """Order the spans depth first. `runs` has parents before their sub-agents; `spans` is in order of time."""
+    """Order the spans depth first. The first of `runs` is the root, and the others descend from it."""
     opened = {row["run_id"]: row for row in spans if row["kind"] == "run"}
     roots = {run.run_id: _root(run, opened.get(run.run_id, {})) for run in runs}
     nodes = [*roots.values(), *(Span(**row) for row in spans if row["kind"] != "run")]

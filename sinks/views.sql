@@ -63,7 +63,7 @@ WITH
             (
                 max(parent_span_id), max(step), max(step_type), max(provider), max(tool_version), max(argument_digest),
                 argMax(concat(name, model, tool), (concat(name, model, tool) != '', ends, time, event_id)),
-                argMax(policy, (policy != '', time, event_id)),
+                argMax(policy, (policy != '', policy = 'deny' OR ends, time, event_id)),
                 closed_at,
                 coalesce(ending.2, dateDiff('microsecond', opened_at, closed_at) / 1000)
             ) AS facts
@@ -76,7 +76,8 @@ WITH
         )
         GROUP BY tenant_hash, run_id, kind, span_key
     ),
-    -- Of the spans that share a response, the first with usage stands for them all.
+    -- Of the spans that share a response, the first with usage stands for them all. As in the ledger, a short
+    -- response id, which may be a mere counter, marks one call only together with its input tokens.
     runs AS (
         SELECT
             tenant_hash,
@@ -85,7 +86,9 @@ WITH
             arraySort(
                 s -> ((s.2).4 IS NULL AND (s.2).5 IS NULL, (s.1).3), groupArray((place, ending, facts, kind, call_key))
             ) AS members,
-            arrayEnumerateUniq(arrayMap(s -> (s.2).3, members)) AS copies
+            arrayEnumerateUniq(
+                arrayMap(s -> ((s.2).3, if(length((s.2).3) < 16, coalesce((s.2).4, 0), 0)), members)
+            ) AS copies
         FROM spans
         GROUP BY tenant_hash, run_id
     ),
