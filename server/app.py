@@ -12,13 +12,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hushtrace.processors.pipeline import Pipeline
+from hushtrace.producers.sender import Unavailable
 from hushtrace.queries import QueryError
 from hushtrace.schemas.settings import Settings
 from hushtrace.server import admin, bodies, gateway, health, reads
 from hushtrace.server.metrics import Metrics
 from hushtrace.server.services import Services
 from hushtrace.sinks.store import Store, StoreUnavailable
-from hushtrace.sinks.topics import KafkaUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def _failure(error: Exception) -> JSONResponse:
             return JSONResponse({"detail": str(error)}, 400)
         case ClientDisconnect():
             return JSONResponse({"detail": "The body was cut short"}, 400)
-        case StoreUnavailable() | KafkaUnavailable():
+        case StoreUnavailable() | Unavailable():
             log.warning("%s", error)
             return JSONResponse({"detail": str(error)}, 503, bodies.RETRY_AFTER)
     # An exception's message may quote data; its type and its frames cannot.

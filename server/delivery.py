@@ -4,14 +4,11 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from aiokafka.errors import KafkaError
-
 from hushtrace.processors.pipeline import Batch, Pipeline
 from hushtrace.producers.kafka import KafkaWriter
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.store import StoreUnavailable
-from hushtrace.sinks.topics import KafkaUnavailable
 
 DELIVERY_SECONDS = 20.0
 DEAD_LETTER_SECONDS = 1.0
@@ -77,13 +74,7 @@ class KafkaDelivery:
 
     async def deliver(self, batch: Batch) -> None:
         if batch.events:
-            try:
-                async with asyncio.timeout(DELIVERY_SECONDS):
-                    await self._kafka.write(
-                        (records.partition_key(e), records.dumps(e)) for e in batch.events
-                    )
-            except (KafkaError, OSError) as error:
-                raise KafkaUnavailable(f"Kafka did not take the events ({type(error).__name__})") from error
+            await self._kafka.write((records.partition_key(e), records.dumps(e)) for e in batch.events)
         if batch.refusals:
             with suppress(StoreUnavailable, TimeoutError):
                 async with asyncio.timeout(DEAD_LETTER_SECONDS):

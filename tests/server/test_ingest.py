@@ -20,10 +20,11 @@ PACKERS = [("gzip", gzip.compress), ("zstd", zstandard.compress), ("zstd", strea
 
 
 @pytest.mark.parametrize(("encoding", "pack"), [("identity", bytes), *PACKERS])
-def test_events_can_be_read_as_soon_as_they_are_acknowledged(server, encoding, pack):
+def test_events_are_readable_once_acknowledged_and_stored_once(server, encoding, pack):
     tenant = unique("Société 東京")
-    reply = send(server, pack(lines(event("a/b"))), tenant, Content_Encoding=encoding)
-    assert reply.json() == {"accepted": 1, "rejected": 0, "errors": []}
+    for _ in range(2):
+        reply = send(server, pack(lines(event("a/b"))), tenant, Content_Encoding=encoding)
+        assert reply.json() == {"accepted": 1, "rejected": 0, "errors": []}
     assert run_ids(server, tenant=tenant) == {"a/b"}
     assert "invoice.list" in str(server.get("runs/a/b", tenant=tenant))
     [cost] = server.get("costs", tenant=tenant, by="tenant")

@@ -8,7 +8,14 @@ from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.server import serve
 from tests.server.calls import bearer, event, eventually, lines, run_ids, send, unique
 from tests.services.clickhouse import ClickHouseServer
+from tests.services.kafka import KafkaCluster
 from tests.services.server import Server
+
+
+@pytest.fixture
+def own_broker(tmp_path):
+    with KafkaCluster(tmp_path / "kafka") as cluster:
+        yield cluster
 
 
 def test_with_nothing_configured_secrets_tokens_and_events_survive_a_crash(tmp_path):
@@ -21,6 +28,24 @@ def test_with_nothing_configured_secrets_tokens_and_events_survive_a_crash(tmp_p
         send(server, lines(event("after")), **bearer(kept)).raise_for_status()
         assert send(server, b"", **bearer(revoked)).status_code == 401
         assert run_ids(server, tenant="acme") == {"before", "after"}
+
+
+def test_with_kafka_only_the_broker_decides_whether_events_are_taken(own_broker, tmp_path):
+    with (
+        ClickHouseServer(tmp_path / "store") as store,
+        Server(tmp_path / "server", kafka=own_broker.bootstrap, clickhouse=store.url) as server,
+    ):
+        ingest = bearer(server.token("ingest"))
+        store.kill()
+        receipt = send(server, lines(event("run")) + b"broken\n", "acme", **ingest).json()
+        assert (receipt["accepted"], receipt["rejected"]) == (1, 1)
+        store.start()
+        eventually(lambda: server.get("status")["lag"] == 1)
+        eventually(lambda: "acme" in str(server.sql("SELECT value FROM control WHERE kind = 'tenant'")))
+
+        own_broker.kill()
+        refused = send(server, lines(event("run")), **ingest)
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
 
 
 def test_a_busy_port_is_named():
