@@ -25,7 +25,7 @@ def queries(store):
 
 
 def test_values_are_ready_for_json(queries):
-    text = "SELECT toDecimal128('0.0000001', 18) AS a, toUInt64(5) AS b, '{c} %s \\\\ file' AS c, NULL AS d; -- note"
+    text = "SELECT 0.0000001::Decimal128(18) AS a, 5::UInt64 AS b, '{c} %s \\\\ file' AS c, NULL AS d; --"
     assert queries.sql(text) == [{"a": "0.0000001", "b": 5, "c": "{c} %s \\ file", "d": None}]
 
 

@@ -72,8 +72,7 @@ def test_a_step_joins_its_start_and_its_end(tenant):
 @pytest.mark.parametrize("view", ["agent_spans", "agent_steps", "agent_model_calls", "agent_tool_calls"])
 def test_a_filter_on_the_run_reaches_the_primary_key(tenant, view):
     tenant.send(("step_finished", 0, {}))
-    plan = tenant.queries.sql(
-        f"EXPLAIN indexes = 1 SELECT * FROM {view} WHERE tenant_hash = '{tenant.key.tenant_hash}' AND run_id = 'r'"
-    )
+    where = f"tenant_hash = '{tenant.key.tenant_hash}' AND run_id = 'r'"
+    plan = tenant.queries.sql(f"EXPLAIN indexes = 1 SELECT * FROM {view} WHERE {where}")
     conditions = [row["explain"] for row in plan if "Condition:" in row["explain"]]
     assert any("run_id" in line and "tenant_hash" in line for line in conditions)
