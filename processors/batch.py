@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
+
+from hushtrace.sinks.columns import event_dicts
 
 
 class Refusal(NamedTuple):
@@ -21,19 +22,20 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Batch:
-    """Valid, redacted events, as dictionaries and in the same order as columns."""
+    """Valid, redacted events as columns. A field that none of them has may have no column."""
 
-    events: list[dict[str, Any]] = field(default_factory=list)
     table: pa.Table = field(default_factory=lambda: pa.table({}))
     refusals: list[Refusal] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(self.events)
+        return int(self.table.num_rows)
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """The events in the contract's form, for passing on."""
+        return event_dicts(self.table)
 
     @classmethod
     def merge(cls, batches: Sequence[Self]) -> Self:
-        return cls(
-            list(chain.from_iterable(batch.events for batch in batches)),
-            pa.concat_tables([batch.table for batch in batches], promote_options="default"),
-            list(chain.from_iterable(batch.refusals for batch in batches)),
-        )
+        table = pa.concat_tables([batch.table for batch in batches], promote_options="default")
+        return cls(table, [refusal for batch in batches for refusal in batch.refusals])

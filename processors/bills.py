@@ -1,54 +1,44 @@
-"""What one event says about the cost of its call, and the price that follows."""
+"""What an event says about the cost of its call, and the price that follows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from hushtrace.pricing.rates import TABLE_VERSION, Tokens, price
-from hushtrace.schemas.catalog import USAGE_FIELDS
-from hushtrace.sinks.columns import MONEY_STEP
-
-_NO_TOKENS = Tokens()
+from hushtrace.sinks.columns import MONEY_STEP, rows
 
 
 class Bill(NamedTuple):
-    time: int
     name: str
     provider: str
     response_id: str
-    recorded: bool
     detail: int
-    """How many token counts were reported. Of two spans of one call, the more detailed is believed."""
+    """0 if usage is unavailable, else more for each token count given. The more detailed span is believed."""
     tokens: Tokens
     amount: Decimal | None
     estimated: bool
     price_table_version: str
 
 
-def bill(event: Mapping[str, Any], start: int, is_tool: bool) -> Bill | None:
-    """Every attempt at a model call has a bill; a tool call has one only if it reports usage.
-
-    A stored event has the members of `usage` at its top level.
-    """
-    usage = event.get("usage") or event
-    if is_tool and USAGE_FIELDS.keys().isdisjoint(usage):
-        return None
-    get = usage.get
-    counts = list(map(get, Tokens._fields))
-    reported, estimate, units = get("reported_cost_usd"), get("estimated_cost_usd"), dict(get("units") or ())
-    counted = bool(counts[0] or counts[1] or units)
-    recorded = counted or reported is not None or (estimate is not None and (is_tool or estimate > 0))
-    if is_tool and not recorded:
-        return None
-    name, provider = event.get("tool" if is_tool else "model") or "", event.get("provider") or ""
-    tokens = Tokens._make([count or 0 for count in counts]) if recorded else _NO_TOKENS
-    amount, table = reported, ""
-    if amount is None and counted and not is_tool:
-        amount, table = price(name, provider, start, tokens, units), TABLE_VERSION
-    if amount is None and recorded:
-        amount, table = estimate, get("price_table_version") or ""
-    if amount is not None:
-        amount = amount.quantize(MONEY_STEP)
-    detail = recorded + len(counts) - counts.count(None) if recorded else 0
-    response_id = event.get("response_id") or ""
-    return Bill(start, name, provider, response_id, recorded, detail, tokens, amount, reported is None, table)
+def bills(calls: pa.Table) -> Iterator[Bill]:
+    """A bill for each row. Zeros for both input and output are a framework's way to say "unknown"."""
+    about = rows(calls, "is_tool", "tool", "model", "provider", "response_id", "start")
+    money = rows(calls, "units", "reported_cost_usd", "estimated_cost_usd", "price_table_version")
+    for call, counts, stated in zip(about, rows(calls, *Tokens._fields), money, strict=True):
+        is_tool, tool, model, provider, response_id, start = call
+        units, reported, estimate, their_table = stated
+        counted = counts[0] or counts[1] or units
+        if not (counted or reported is not None or (estimate is not None and (is_tool or estimate))):
+            yield Bill(tool or model, provider, response_id, 0, Tokens(), None, True, "")
+            continue
+        tokens = Tokens(counts[0] or 0, counts[1] or 0, counts[2] or 0, counts[3] or 0, counts[4] or 0)
+        amount, table = reported, ""
+        if amount is None and counted and not is_tool:
+            amount, table = price(model, provider, start, tokens, dict(units or ())), TABLE_VERSION
+        if amount is None:
+            amount, table = estimate, their_table
+        amount = amount and amount.quantize(MONEY_STEP)
+        detail = 1 + len(counts) - counts.count(None)
+        yield Bill(tool or model, provider, response_id, detail, tokens, amount, reported is None, table)

@@ -1,26 +1,31 @@
-"""Pair a run's events into attempts, and attempts into logical calls."""
+"""Group a run's attempts into logical calls."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from hushtrace.processors.bills import Bill, bill
+from hushtrace.processors.bills import Bill
 
-_STATES = {"ok": "completed", "error": "failed", "limit": "failed", "cancelled": "cancelled"}
-_REQUESTED, _DENIED, _ENDED = range(3)
+_RANKS = {"uncertain": 0, "denied": 1}
 
 
+@dataclass(slots=True, eq=False)
 class Attempt:
-    """One span of a call. Its most telling event gives its state and its bill."""
+    """One span of a call, as its most telling event has it: its ending, else a denial, else its start."""
 
-    __slots__ = ("bill", "call_id", "id", "is_tool", "number", "rank", "retry", "role", "start", "state")
+    id: str
+    call_id: str
+    event_id: str
+    is_tool: bool
+    state: str
+    start: int
+    number: int
+    bill: Bill | None = None
+    retry: bool = False
+    role: tuple[bool, str, bool, bool] | None = None
 
-    def __init__(self, id: str, start: int) -> None:
-        self.id, self.start, self.call_id, self.number = id, start, "", 0
-        self.rank = (-1, "")
-        self.is_tool, self.retry, self.state = False, False, "uncertain"
-        self.bill: Bill | None = None
-        self.role: tuple[bool, str, bool, bool] | None = None
+    def rank(self) -> tuple[int, str]:
+        return _RANKS.get(self.state, 2), self.event_id
 
 
 class Calls:
@@ -28,67 +33,56 @@ class Calls:
         self._attempts: dict[str, Attempt] = {}
         self._calls: dict[str, list[Attempt]] = {}
         self._changed: set[str] = set()
+        self._replaced: list[Attempt] = []
         self._roles: defaultdict[tuple[bool, str, bool, bool], int] = defaultdict(int)
 
-    def add(self, event: Mapping[str, Any], time: int, is_tool: bool) -> None:
-        get = event.get
-        status = get("status")
-        id = get("span_id") or (status and event["event_id"])
-        if not id:
-            return
-        start = time - int((get("duration_ms") or 0) * 1000)
-        call_id = get("call_id") or ""
-        if (attempt := self._attempts.get(id)) is None:
-            attempt = self._attempts[id] = Attempt(id, start)
-            self._join(attempt, call_id)
-        elif call_id > attempt.call_id:
-            self._calls[attempt.call_id or id].remove(attempt)
-            self._changed.add(attempt.call_id or id)
-            self._join(attempt, call_id)
-        self._changed.add(attempt.call_id or id)
-        if start < attempt.start:
-            attempt.start = start
-        if (number := get("attempt") or 0) > attempt.number:
-            attempt.number = number
-        rank = (_ENDED if status else _DENIED if get("policy") == "deny" else _REQUESTED, event["event_id"])
-        if rank > attempt.rank:
-            attempt.rank, attempt.is_tool = rank, is_tool
-            attempt.state = _STATES[status] if status else "denied" if rank[0] == _DENIED else "uncertain"
-            attempt.bill = bill(event, start, is_tool) if status or not is_tool else None
-
-    def _join(self, attempt: Attempt, call_id: str) -> None:
-        attempt.call_id = call_id
-        self._calls.setdefault(call_id or attempt.id, []).append(attempt)
+    def add(self, attempt: Attempt) -> None:
+        if known := self._attempts.get(attempt.id):
+            if known.rank() > attempt.rank():
+                return
+            self._calls[known.call_id].remove(known)
+            self._changed.add(known.call_id)
+            self._replaced.append(known)
+        self._attempts[attempt.id] = attempt
+        self._calls.setdefault(attempt.call_id, []).append(attempt)
+        self._changed.add(attempt.call_id)
 
     def settle(self) -> Iterator[Attempt]:
-        """Count again each call that has new events, and yield those of its attempts that are billed.
+        """Count again each call that has new events, and yield the attempts whose charge may have changed.
 
         An attempt repeats the one before it unless that one succeeded and this one is a first try:
         a run that is opened again for a further turn starts its numbering over.
         """
         roles = self._roles
+        for attempt in self._replaced:
+            if attempt.role:
+                roles[attempt.role] -= 1
+            if attempt.bill:
+                attempt.bill = None
+                yield attempt
         for call_id in self._changed:
-            attempts = self._calls[call_id]
+            attempts, last = self._calls[call_id], True
             if len(attempts) > 1:
                 attempts.sort(key=lambda attempt: (attempt.start, attempt.id))
-            following = None
             for index in range(len(attempts) - 1, -1, -1):
                 attempt = attempts[index]
                 attempt.retry = index > 0 and (attempts[index - 1].state != "completed" or attempt.number > 1)
-                role = (attempt.is_tool, attempt.state, attempt.retry, not (following and following.retry))
-                if attempt.role:
-                    roles[attempt.role] -= 1
-                roles[role] += 1
-                attempt.role, following = role, attempt
-                if attempt.bill:
-                    yield attempt
+                role = (attempt.is_tool, attempt.state, attempt.retry, last)
+                last = not attempt.retry
+                if role != attempt.role:
+                    if attempt.role:
+                        roles[attempt.role] -= 1
+                    roles[role] += 1
+                    attempt.role = role
+                    if attempt.bill:
+                        yield attempt
         self._changed.clear()
+        self._replaced.clear()
 
     def counts(self) -> tuple[int, int, int, int]:
         """Tool calls, those whose last attempt failed, retries, and attempts with no recorded outcome."""
         tools = failed = retries = uncertain = 0
-        for role, count in self._roles.items():
-            is_tool, state, retry, last = role
+        for (is_tool, state, retry, last), count in self._roles.items():
             if is_tool and last and state != "denied":
                 tools += count
                 failed += count * (state == "failed")

@@ -1,11 +1,10 @@
 """A run's findings: what its rules say now, set against what is stored."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
-from hushtrace.rules.loops import Action, LoopDetector, signature
+from hushtrace.rules.loops import Action, LoopDetector
 
 
 class Finding(NamedTuple):
@@ -24,7 +23,7 @@ class Findings:
     def __init__(self, tenant_hash: str, run_id: str) -> None:
         self._run = (tenant_hash, run_id)
         self._detector = LoopDetector()
-        self._actions: list[Action] = []
+        self.actions: list[Action] = []
         self._stored: dict[str, Finding] = {}
 
     @property
@@ -35,19 +34,12 @@ class Findings:
         if row.rule == "loop":
             self._stored[row.key] = row
 
-    def add(self, event: Mapping[str, Any], time: int) -> None:
-        """Take a completed tool call."""
-        get, id, tool = event.get, event["event_id"], event["tool"] or ""
-        arguments, result = get("argument_digest") or "", get("result_digest") or ""
-        same = signature(id, tool, arguments, result, event["status"] != "ok", bool(get("polling")))
-        self._actions.append(Action(get("step") or 0, time, id, tool, same))
-
     def settle(self, version: int) -> list[Finding]:
         """The rows to write: new, changed and withdrawn. A finding keeps the mode it was raised in."""
-        if not self._actions:
+        if not self.actions:
             return []
-        self._detector.add(self._actions)
-        self._actions = []
+        self._detector.add(self.actions)
+        self.actions = []
         stored, self._stored, rows = self._stored, {}, []
         for loop in self._detector.loops:
             first = self._detector.actions[loop.first]

@@ -1,24 +1,32 @@
 """Admission: bytes from anywhere become a batch of valid, redacted events. Nothing here does I/O."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from hushtrace.privacy.keys import TENANT_FORMAT, Keyring
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors.batch import Batch, Refusal
-from hushtrace.processors.redaction import redact
+from hushtrace.processors.bulk import ENDINGS, BulkReader
+from hushtrace.processors.redaction import redact_columns, redact_nested
 from hushtrace.schemas import records
-from hushtrace.schemas.catalog import MODELS
 from hushtrace.schemas.events import SCHEMA_VERSION
 from hushtrace.schemas.parsing import Refused, parse
-from hushtrace.sinks.columns import MONEY_STEP, TIME
+from hushtrace.sinks.columns import MONEY_STEP, TIME, event_table
 
-_ENDINGS = frozenset(kind for kind, model in MODELS.items() if "status" in model.__annotations__)
+_GROUP_BYTES = 2 << 20
+_BULK_BYTES = 64 << 10
+"""Below this, reading line by line is the quicker way."""
+
+
+class _Record(NamedTuple):
+    source: str
+    text: bytes
+    received: datetime
 
 
 class Intake:
@@ -26,38 +34,64 @@ class Intake:
 
     def __init__(self, keyring: Keyring, redactor: Redactor) -> None:
         self._keyring, self._redactor = keyring, redactor
+        self._bulk = BulkReader()
         self._tenant = lru_cache(4096)(self._resolve_tenant)
 
     def lines(self, body: bytes, source: str, tenant_hash: str | None = None) -> Batch:
         """Admit one request. With `tenant_hash`, its events can belong to no other tenant."""
-        return self._admit([(source, body, datetime.now(UTC))], tenant_hash)
+        return self.records([(source, body, datetime.now(UTC))], tenant_hash)
 
-    def records(self, given: Iterable[tuple[str, bytes, datetime]]) -> Batch:
-        """Admit Kafka records, each as its source, value and time."""
-        return self._admit(given, None)
-
-    def _admit(self, given: Iterable[tuple[str, bytes, datetime]], tenant_hash: str | None) -> Batch:
-        events: list[dict[str, Any]] = []
+    def records(self, given: Iterable[tuple[str, bytes, datetime]], tenant_hash: str | None = None) -> Batch:
+        """Admit Kafka records, each as its source, value and time of receipt."""
         refusals: list[Refusal] = []
-        receipts: list[int] = []
-        for source, record, received in given:
-            received = min(received, datetime.now(UTC))
-            try:
-                lines = records.unpack(record).splitlines()
-            except Refused as refused:
-                refusals.append(Refusal(received, source, 0, refused.field, refused.reason))
-                continue
-            for number, line in enumerate(lines, 1):
+        tables = [
+            self._in_bulk(group, tenant_hash) or self._by_line(group, tenant_hash, refusals)
+            for group in _groups(given, refusals)
+        ]
+        if not any(tables):
+            return Batch(refusals=refusals)
+        table = pa.concat_tables(tables, promote_options="default").combine_chunks()
+        return Batch(redact_columns(table, self._redactor, self._keyring), refusals)
+
+    def _in_bulk(self, group: list[_Record], tenant_hash: str | None) -> pa.Table | None:
+        texts = [record.text.rstrip() for record in group]
+        if sum(map(len, texts)) < _BULK_BYTES:
+            return None
+        counts = [text.count(b"\n") + 1 for text in texts]
+        table = self._bulk.read(b"\n".join(texts), sum(counts))
+        if table is None:
+            return None
+        named = (
+            table["tenant_hash"] if "tenant_hash" in table.column_names else pa.nulls(len(table), "string")
+        )
+        tenants = pa.chunked_array([named]).combine_chunks().dictionary_encode("encode")
+        try:
+            resolved = pa.array([self._tenant(name, tenant_hash) for name in tenants.dictionary.to_pylist()])
+        except Refused:
+            return None
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        columns["tenant_hash"] = resolved.take(tenants.indices)
+        return pa.table(columns | {"received_at": _receipts(group, counts)})
+
+    def _by_line(self, group: list[_Record], tenant_hash: str | None, refusals: list[Refusal]) -> pa.Table:
+        events: list[dict[str, Any]] = []
+        counts = []
+        for source, text, received in group:
+            before = len(events)
+            for number, line in enumerate(text.splitlines(), 1):
                 try:
                     if line and not line.isspace():
                         events.append(self._complete(parse(line), received, tenant_hash))
                 except Refused as refused:
                     refusals.append(Refusal(received, source, number, refused.field, refused.reason))
-            receipts += [round(received.timestamp() * 1e6)] * (len(events) - len(receipts))
+            counts.append(len(events) - before)
         if not events:
-            return Batch(refusals=refusals)
-        table = redact(events, self._redactor, self._keyring)
-        return Batch(events, table.append_column("received_at", pa.array(receipts, TIME)), refusals)
+            return pa.table({})
+        fields = set().union(*events)
+        redact_nested(events, fields, self._redactor, self._keyring)
+        table = event_table(events, fields)
+        self._bulk.expect(table.column_names)
+        return table.append_column("received_at", _receipts(group, counts))
 
     def _complete(self, event: dict[str, Any], received: datetime, tenant_hash: str | None) -> dict[str, Any]:
         """Fill in what the contract lets a producer leave out."""
@@ -69,7 +103,7 @@ class Intake:
             event["time"] = received
         if not get("schema_version"):
             event["schema_version"] = SCHEMA_VERSION
-        if event["event"] in _ENDINGS and not get("status"):
+        if not get("status") and event["event"] in ENDINGS:
             event["status"] = "error" if get("error_code") else "ok"
         if usage := get("usage"):
             for name in ("reported_cost_usd", "estimated_cost_usd"):
@@ -78,9 +112,8 @@ class Intake:
         return event
 
     def _resolve_tenant(self, given: str | None, enforced: str | None) -> str:
-        named = self._keyring.resolve(given)
         if enforced is None:
-            return named
+            return self._keyring.resolve(given)
         if (
             given
             and re.fullmatch(TENANT_FORMAT, given)
@@ -88,3 +121,24 @@ class Intake:
         ):
             raise Refused("names another tenant than the token or X-Hushtrace-Tenant does", "tenant_hash")
         return enforced
+
+
+def _groups(given: Iterable[tuple[str, bytes, datetime]], refusals: list[Refusal]) -> Iterator[list[_Record]]:
+    """Unpacked records, a few at a time, so that one odd line slows few others."""
+    group: list[_Record] = []
+    size = 0
+    for source, value, received in given:
+        try:
+            group.append(_Record(source, records.unpack(value), received))
+            size += len(group[-1].text)
+        except Refused as refused:
+            refusals.append(Refusal(received, source, 0, refused.field, refused.reason))
+        if size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def _receipts(group: list[_Record], counts: list[int]) -> pa.Array:
+    rows = [index for index, count in enumerate(counts) for _ in range(count)]
+    return pa.array([record.received for record in group], TIME).take(pa.array(rows, pa.int32()))

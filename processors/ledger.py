@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple
 from zlib import crc32
 
+from hushtrace.processors.bills import Bill
 from hushtrace.processors.calls import Attempt
 from hushtrace.schemas.fields import MAX_COUNT
 
@@ -49,7 +50,7 @@ class Ledger:
     def __init__(self, tenant_hash: str, run_id: str, identity: Callable[[bytes], str]) -> None:
         self._tenant_hash, self._run_id, self._identity = tenant_hash, run_id, identity
         self._rows: dict[str, Charge] = {}
-        self._keys: dict[str, str] = {}
+        self._keys: dict[Attempt, str] = {}
         self._claims: dict[str, list[Attempt]] = {}
         self._changed: set[str] = set()
         self.model_calls = self.calls_without_usage = self.unpriced_calls = 0
@@ -76,20 +77,21 @@ class Ledger:
         return [row._replace(dropped_usage=min(count, MAX_COUNT))]
 
     def _claim(self, attempt: Attempt) -> None:
-        assert attempt.bill
-        response = attempt.bill.response_id
-        if not response:
-            source = f"{self._run_id} {attempt.id}"
-        else:
-            source = f" {response} {attempt.bill.tokens[0] if len(response) < _UNIQUE_LENGTH else ''}"
-        key, old = self._identity(f"{self._tenant_hash} {source}".encode()), self._keys.get(attempt.id)
-        if key != old:
-            if old:
-                self._claims[old].remove(attempt)
-                self._changed.add(old)
-            self._keys[attempt.id] = key
+        key = self._keys.get(attempt)
+        if attempt.bill is None:
+            if key:
+                self._claims[self._keys.pop(attempt)].remove(attempt)
+        elif key is None:
+            key = self._keys[attempt] = self._key(attempt.id, attempt.bill)
             self._claims.setdefault(key, []).append(attempt)
-        self._changed.add(key)
+        if key:
+            self._changed.add(key)
+
+    def _key(self, span_id: str, bill: Bill) -> str:
+        if not (response := bill.response_id):
+            return self._identity(f"{self._tenant_hash} {self._run_id} {span_id}".encode())
+        usage = bill.tokens.input_tokens if len(response) < _UNIQUE_LENGTH else ""
+        return self._identity(f"{self._tenant_hash}  {response} {usage}".encode())
 
     def _settle(self, key: str, version: int) -> Charge | None:
         old, claims = self._rows.get(key), self._claims.get(key)
@@ -120,7 +122,7 @@ class Ledger:
         if bill.response_id:
             # Another run may hold a span of the same call. Detail decides, then the run's id, never arrival.
             version |= (bill.detail + 1) << 56 | (crc32(self._run_id.encode()) >> 8) << 32
-        where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, bill.time)
+        where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, attempt.start)
         what = (
             "tool" if attempt.is_tool else "model",
             bill.name,
@@ -128,7 +130,7 @@ class Ledger:
             attempt.state,
             attempt.retry,
         )
-        usage = ("recorded" if bill.recorded else "unavailable", *bill.tokens, 0)
+        usage = ("recorded" if bill.detail else "unavailable", *bill.tokens, 0)
         return Charge._make((*where, *what, *usage, bill.amount, bill.estimated, bill.price_table_version))
 
     def _put(self, row: Charge) -> None:

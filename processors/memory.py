@@ -5,12 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from hushtrace.processors.findings import Finding
+from hushtrace.processors.fold import fold
 from hushtrace.processors.ledger import Charge
-from hushtrace.processors.runs import Run
-from hushtrace.sinks.columns import micros
+from hushtrace.processors.runs import Run, RunKey
 from hushtrace.sinks.store import Store
-
-RunKey = tuple[str, str]
 
 MAX_WEIGHT = 1_200_000
 """Events that open runs may hold in memory, at about 400 bytes each. A run itself weighs ten."""
@@ -74,21 +72,20 @@ class RunMemory:
 
     def _rebuild(self, runs: dict[RunKey, Run]) -> None:
         unused = "attributes, resources, claims, media, input_excerpt, output_excerpt, reasoning_excerpt"
-        for run, event in self._read(f"SELECT * EXCEPT ({unused}) FROM event_rows FINAL WHERE", runs):
-            run.add(event, event["time"], event["received_at"])
-        for run, row in self._read("SELECT * FROM ledger_rows FINAL WHERE NOT deleted AND", runs):
-            run.ledger.restore(Charge(**row | {"deleted": False}))
-        for run, row in self._read("SELECT * FROM finding_rows FINAL WHERE NOT deleted AND", runs):
-            run.findings.restore(Finding(**row | {"deleted": False}))
+        sql = f"SELECT * EXCEPT ({unused}) FROM event_rows FINAL WHERE {_OF_RUNS}"
+        if events := self._store.arrow(sql, _bind(runs)):
+            fold(events, runs)
+        for run, row in self._derived("ledger_rows", runs):
+            run.ledger.restore(Charge(**row))
+        for run, row in self._derived("finding_rows", runs):
+            run.findings.restore(Finding(**row))
 
-    def _read(self, select: str, runs: dict[RunKey, Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
-        table = self._store.arrow(f"{select} {_OF_RUNS}", _bind(runs))
-        for name in {"time", "received_at"}.intersection(table.column_names):
-            table = table.drop_columns(name).append_column(name, [micros(table, name)])
-        for part in table.to_batches(10_000):
-            for row in part.to_pylist():
-                if run := runs.get((row["tenant_hash"], row["run_id"])):
-                    yield run, row
+    def _derived(self, table: str, runs: dict[RunKey, Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
+        columns = "* REPLACE (toUnixTimestamp64Micro(time) AS time, toBool(deleted) AS deleted)"
+        sql = f"SELECT {columns} FROM {table} FINAL WHERE NOT deleted AND {_OF_RUNS}"
+        for row in self._store.query(sql, _bind(runs)):
+            if run := runs.get((row["tenant_hash"], row["run_id"])):
+                yield run, row
 
 
 def _bind(keys: Collection[RunKey]) -> dict[str, list[str]]:

@@ -5,10 +5,12 @@ import threading
 from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors.batch import Batch
+from hushtrace.processors.fold import fold, run_keys
 from hushtrace.processors.intake import Intake
-from hushtrace.processors.memory import RunKey, RunMemory
+from hushtrace.processors.memory import RunMemory
+from hushtrace.processors.runs import RunKey
 from hushtrace.schemas.settings import Settings
-from hushtrace.sinks.columns import micros, row_table
+from hushtrace.sinks.columns import row_table
 from hushtrace.sinks.store import Store
 
 __all__ = ["Batch", "Pipeline"]
@@ -27,7 +29,7 @@ class Pipeline:
     def write(self, batch: Batch) -> None:
         """Return only when every table has the batch. After `StoreUnavailable`, writing it again is safe."""
         with self._lock:
-            if batch.events or self._unsure:
+            if batch or self._unsure:
                 self._write_events(batch)
             self.store.insert("dead_letters", row_table(batch.refusals))
 
@@ -48,15 +50,10 @@ class Pipeline:
         if self._forget:
             self._forget = False
             self._memory.clear()
-        keys = [(event["tenant_hash"], event["run_id"]) for event in batch.events]
-        runs = self._memory.take(self._unsure.union(keys), self._unsure)
+        runs = self._memory.take(self._unsure.union(run_keys(batch.table)), self._unsure)
         self._unsure.update(runs)
-        if keys:
-            times = zip(micros(batch.table, "time"), micros(batch.table, "received_at"), strict=True)
-            new = [
-                runs[key].add(event, *at) for key, event, at in zip(keys, batch.events, times, strict=True)
-            ]
-            self.store.insert("event_rows", batch.table if all(new) else batch.table.filter(new))
+        if batch:
+            self.store.insert("event_rows", fold(batch.table, runs))
         settled = [run.settle() for run in runs.values() if run.events]
         # Summaries go before the other derived rows, so that a run without one is known to have none.
         self.store.insert("run_rows", row_table([summary for summary, _, _ in settled]))

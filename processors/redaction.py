@@ -7,45 +7,44 @@ import pyarrow.compute as pc
 
 from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
-from hushtrace.schemas.catalog import FIELDS, USAGE_FIELDS
+from hushtrace.schemas.catalog import FIELDS
 from hushtrace.schemas.fields import Privacy
-from hushtrace.sinks.columns import event_table
 
-_ONE_BY_ONE = frozenset(
-    name
-    for name, spec in FIELDS.items()
-    if spec.privacy in (Privacy.ATTRIBUTES, Privacy.REFERENCES, Privacy.CONTENT, Privacy.REASONING)
+_NESTED = frozenset(
+    name for name, spec in FIELDS.items() if spec.type is dict and spec.privacy is not Privacy.SAFE
 )
-_SEARCHED = frozenset(name for name, spec in FIELDS.items() if spec.privacy is not Privacy.SAFE) - _ONE_BY_ONE
+_TEXT = frozenset(
+    name for name, spec in FIELDS.items() if spec.type is str and spec.privacy is not Privacy.SAFE
+)
 
 
-def redact(events: list[dict[str, Any]], redactor: Redactor, keyring: Keyring) -> pa.Table:
-    """Clean the events in place, and return them as columns."""
-
-    def clean(event: dict[str, Any], field: str) -> bool:
-        holder = event["usage"] if field in USAGE_FIELDS else event
-        value = holder[field]
-        holder[field] = redactor.clean(field, value, keyring.by_hash(event["tenant_hash"]))
-        return bool(holder[field] != value)
-
-    fields = set().union(*events)
-    for field in fields & _ONE_BY_ONE:
+def redact_nested(
+    events: list[dict[str, Any]], fields: set[str], redactor: Redactor, keyring: Keyring
+) -> None:
+    """Clean the events' maps in place, before they become columns."""
+    for field in fields & _NESTED:
         for event in events:
-            if event.get(field) is not None:
-                clean(event, field)
-    table, changed = event_table(events, fields), False
-    for field in _SEARCHED.intersection(table.column_names) - {"tenant_hash"}:
-        for row in _suspects(table[field].chunk(0), field, redactor):
-            changed |= clean(events[row], field)
-    return event_table(events, fields) if changed else table
+            if entries := event.get(field):
+                event[field] = redactor.clean(field, entries, keyring.by_hash(event["tenant_hash"]))
 
 
-def _suspects(column: pa.Array, field: str, redactor: Redactor) -> list[int]:
-    values = column.unique().drop_null()
+def redact_columns(table: pa.Table, redactor: Redactor, keyring: Keyring) -> pa.Table:
+    tenants = table["tenant_hash"]
+    for field in _TEXT.intersection(table.column_names) - {"tenant_hash"}:
+        column = table[field].chunk(0)
+        if suspects := _suspects(column, field, redactor):
+            rows = pc.is_in(column, pa.array(suspects))
+            pairs = list(zip(column.filter(rows).to_pylist(), tenants.filter(rows).to_pylist(), strict=True))
+            clean = {pair: redactor.clean(field, pair[0], keyring.by_hash(pair[1])) for pair in set(pairs)}
+            column = pc.replace_with_mask(
+                column, rows, pa.array([clean[pair] for pair in pairs], pa.string())
+            )
+            table = table.set_column(table.column_names.index(field), field, column)
+    return table
+
+
+def _suspects(column: pa.Array, field: str, redactor: Redactor) -> list[str]:
+    values = column.unique().drop_null() if field != "event_id" else column
     if trusted := redactor.trusted(field):
         values = values.filter(pc.invert(pc.match_substring_regex(values, trusted)))
-    suspects = redactor.suspects(field, values.to_pylist()) if len(values) else []
-    if not suspects:
-        return []
-    rows: list[int] = pc.indices_nonzero(pc.is_in(column, pa.array(suspects))).to_pylist()
-    return rows
+    return redactor.suspects(field, values.to_pylist()) if len(values) else []

@@ -56,14 +56,13 @@ def _salvage(line: bytes) -> dict[str, Any]:
         raise _refusal(error.errors(include_input=False)[0]) from None
     except RecursionError:
         raise Refused("nested too deeply") from None
-    return event | {"dropped_fields": min(dropped + (event.get("dropped_fields") or 0), MAX_COUNT)}
+    if dropped:
+        event["dropped_fields"] = min(dropped + (event.get("dropped_fields") or 0), MAX_COUNT)
+    return event
 
 
 def _prune(given: dict[str, Any], known: dict[str, Any]) -> int:
-    unknown = given.keys() - known.keys()
-    for name in unknown:
-        del given[name]
-    dropped = len(unknown)
+    dropped = sum(given.pop(name) is not None for name in given.keys() - known.keys())
     for name in _MAPS:
         if isinstance(entries := given.get(name), dict) and len(entries) > MAX_ENTRIES:
             given[name] = dict(list(entries.items())[:MAX_ENTRIES])

@@ -1,6 +1,6 @@
 """Events and derived rows as Arrow tables, which is how ClickHouse takes them fastest."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -34,25 +34,45 @@ _TIMES = ("time", "started_at", "last_event_at", "received_at")
 
 
 def event_table(events: Sequence[Mapping[str, Any]], fields: Collection[str]) -> pa.Table:
-    """The given fields as columns, with `usage` flattened and times held to what ClickHouse can store."""
+    """The given fields as columns, with `usage` flattened."""
     layout = pa.struct({name: _USAGE if name == "usage" else EVENT_TYPES[name] for name in fields})
     columns = dict(zip(fields, pa.array(events, layout).flatten(), strict=True))
     if "usage" in columns:
         columns |= zip(USAGE_FIELDS, columns.pop("usage").flatten(), strict=True)
-    times = pc.max_element_wise(columns["time"].cast(pa.int64()), _EARLIEST)
-    columns["time"] = pc.min_element_wise(times, _LATEST).cast(TIME)
-    return pa.table(columns)
+    return pa.table(columns | {"time": storable(columns["time"])})
 
 
-def row_table(rows: Sequence[Any]) -> pa.Table:
+def storable(times: pa.Array) -> pa.Array:
+    """Hold times to the range that ClickHouse can store."""
+    return pc.min_element_wise(pc.max_element_wise(times.cast(pa.int64()), _EARLIEST), _LATEST).cast(TIME)
+
+
+def event_dicts(table: pa.Table) -> list[dict[str, Any]]:
+    """The reverse of `event_table`."""
+    events: list[dict[str, Any]] = [{} for _ in range(table.num_rows)]
+    for name in FIELDS.keys() & set(table.column_names):
+        values, nested = table[name].to_pylist(maps_as_pydicts="lossy"), name in USAGE_FIELDS
+        for event, value in zip(events, values, strict=True):
+            if value is not None:
+                (event.setdefault("usage", {}) if nested else event)[name] = value
+    return events
+
+
+def column(table: pa.Table, name: str) -> pa.ChunkedArray:
+    """A column, or the field's absence as one. As in the store, absent text is empty."""
+    present = table.schema.get_field_index(name) >= 0
+    values = table[name] if present else pa.chunked_array([pa.nulls(table.num_rows, EVENT_TYPES[name])])
+    return values.fill_null("") if values.null_count and values.type == pa.string() else values
+
+
+def rows(table: pa.Table, *names: str) -> Iterator[Any]:
+    return zip(*(column(table, name).to_pylist() for name in names), strict=True)
+
+
+def row_table(records: Sequence[Any]) -> pa.Table:
     """Named tuples of one class as columns. Times may be Unix microseconds."""
-    if not rows:
+    if not records:
         return pa.table({})
-    hints = type(rows[0]).__annotations__
+    hints = type(records[0]).__annotations__
     types = [TIME if name in _TIMES else _TYPES[hint] for name, hint in hints.items()]
-    return pa.table(list(map(pa.array, zip(*rows, strict=True), types)), list(hints))
-
-
-def micros(table: pa.Table, column: str) -> list[int]:
-    times: list[int] = table[column].cast(TIME).cast(pa.int64()).to_pylist()
-    return times
+    return pa.table(list(map(pa.array, zip(*records, strict=True), types)), list(hints))

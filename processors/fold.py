@@ -1,0 +1,154 @@
+"""Hand a batch's events to their runs. Arrow reduces the columns first, so Python sees few rows."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hushtrace.processors.bills import bills
+from hushtrace.processors.calls import Attempt
+from hushtrace.processors.runs import Run, RunKey
+from hushtrace.rules.loops import Action, signature
+from hushtrace.schemas.events import RUN_FIELDS
+from hushtrace.sinks.columns import column, rows
+
+_BOUNDARIES = pa.array(["run_started", "run_finished"])
+_TOOL_EVENTS = pa.array(["tool_call_requested", "policy_decision", "tool_call_completed"])
+_MODEL_EVENTS = pa.array(["model_call_started", "model_call_completed"])
+_STATES = {"ok": "completed", "error": "failed", "limit": "failed", "cancelled": "cancelled"}
+_CHARGED = ("input_tokens", "output_tokens", "units", "reported_cost_usd", "estimated_cost_usd")
+
+
+def run_keys(events: pa.Table) -> list[RunKey]:
+    if not events:
+        return []
+    distinct = events.group_by(["tenant_hash", "run_id"], use_threads=False).aggregate([])
+    return list(rows(distinct, "tenant_hash", "run_id"))
+
+
+def fold(events: pa.Table, runs: Mapping[RunKey, Run]) -> pa.Table:
+    """Add each event to its run, if that is one of `runs`. Returns the events that were new to it."""
+    owners = list(runs.values())
+    keys = pa.array([f"{tenant} {run_id}" for tenant, run_id in runs], pa.string())
+    owner = pc.index_in(pc.binary_join_element_wise(events["tenant_hash"], events["run_id"], " "), keys)
+    seen = [run.events for run in owners]
+    new = [
+        index is not None and id not in (known := seen[index]) and not known.add(id)  # type: ignore[func-returns-value]
+        for index, id in zip(owner.to_pylist(), events["event_id"].to_pylist(), strict=True)
+    ]
+    if not all(new):
+        events, owner = events.filter(new), owner.filter(new)
+    if events:
+        table = _with_times(events).append_column("owner", owner)
+        _fold_spans(table, owners)
+        _fold_boundaries(table.filter(pc.is_in(table["event"], _BOUNDARIES)), owners)
+        _fold_calls(_calls(table), owners)
+    return events
+
+
+def _with_times(events: pa.Table) -> pa.Table:
+    """Add `start`, `end` and `received`, in Unix microseconds."""
+    end = events["time"].cast(pa.int64())
+    duration = pc.round(pc.multiply(column(events, "duration_ms").fill_null(0), 1000)).cast(pa.int64())
+    table = events.append_column("end", end).append_column("start", pc.subtract(end, duration))
+    return table.append_column("received", events["received_at"].cast(pa.int64()))
+
+
+def _fold_spans(table: pa.Table, runs: list[Run]) -> None:
+    kind, step = table["event"], column(table, "step")
+    unnumbered = pc.and_(pc.equal(kind, "step_finished"), pc.is_null(step))
+    reductions = {
+        "started": (table["start"], "min"),
+        "last": (table["end"], "max"),
+        "received": (table["received"], "max"),
+        "first_loss": (pc.if_else(pc.equal(kind, "events_dropped"), table["end"], None), "min"),
+        "steps": (step, "distinct"),
+        "unnumbered": (unnumbered, "sum"),
+        "spans": (column(table, "span_id"), "distinct"),
+        # A run's own parent lies outside it.
+        "parents": (pc.if_else(pc.is_in(kind, _BOUNDARIES), "", column(table, "parent_span_id")), "distinct"),
+        **{
+            name: (column(table, name), "sum")
+            for name in ("dropped_events", "dropped_usage", "dropped_fields")
+        },
+        **{name: (column(table, name), "max") for name in RUN_FIELDS},
+    }
+    given = pa.table({"owner": table["owner"]} | {name: values for name, (values, _) in reductions.items()})
+    reduced = given.group_by("owner", use_threads=False).aggregate(
+        [(n, how) for n, (_, how) in reductions.items()]
+    )
+    for row in zip(*(values.to_pylist() for values in reduced.columns), strict=True):
+        run = runs[row[0]]
+        run.add_times(*row[1:5])
+        run.add_spans(*row[5:9])
+        run.add_losses(*row[9:12])
+        run.learn(("", *row[12:]), first_hand=False)
+
+
+def _fold_boundaries(table: pa.Table, runs: list[Run]) -> None:
+    endings = rows(table, "end", "event_id", "status", "error_code", "stop_reason")
+    for (owner,), facts, ending in zip(
+        rows(table, "owner"), rows(table, "name", *RUN_FIELDS), endings, strict=True
+    ):
+        runs[owner].learn(facts, first_hand=True)
+        if ending[2]:
+            runs[owner].ending = max(runs[owner].ending, ending)
+
+
+def _calls(table: pa.Table) -> pa.Table:
+    """The events of calls, without those that an ending in the same batch makes needless."""
+    is_tool, span = pc.is_in(table["event"], _TOOL_EVENTS), column(table, "span_id")
+    is_call = pc.or_(is_tool, pc.is_in(table["event"], _MODEL_EVENTS))
+    ended = pc.and_(is_call, pc.not_equal(column(table, "status"), ""))
+    place = pc.binary_join_element_wise(table["owner"].cast(pa.string()), span, " ")
+    alone = pc.and_not(pc.not_equal(span, ""), pc.is_in(place, place.filter(ended).combine_chunks()))
+    return table.append_column("is_tool", is_tool).filter(pc.or_(ended, pc.and_(is_call, alone)))
+
+
+def _fold_calls(calls: pa.Table, runs: list[Run]) -> None:
+    """Every attempt at a model call has a bill; a tool call has one only if it reports usage."""
+    billed = pc.invert(calls["is_tool"])
+    for name in set(_CHARGED).intersection(calls.column_names):
+        billed = pc.or_(billed, _reported(calls[name]))
+    charges = bills(calls.filter(billed))
+    about = (
+        "owner",
+        "span_id",
+        "call_id",
+        "event_id",
+        "is_tool",
+        "status",
+        "policy",
+        "start",
+        "attempt",
+        "billed",
+    )
+    for row in rows(calls.append_column("billed", billed), *about):
+        owner, span, call_id, event_id, is_tool, status, policy, start, number, has_bill = row
+        state = _STATES[status] if status else "denied" if policy == "deny" else "uncertain"
+        span, bill = span or event_id, next(charges) if has_bill else None
+        runs[owner].calls.add(
+            Attempt(span, call_id or span, event_id, is_tool, state, start, number or 0, bill)
+        )
+    done = calls.filter(pc.equal(calls["event"], "tool_call_completed"))
+    about = (
+        "owner",
+        "step",
+        "end",
+        "event_id",
+        "tool",
+        "argument_digest",
+        "result_digest",
+        "status",
+        "polling",
+    )
+    for owner, step, end, id, tool, arguments, result, status, polling in rows(done, *about):
+        same = signature(id, tool, arguments, result, status != "ok", polling)
+        runs[owner].findings.actions.append(Action(step or 0, end, id, tool, same))
+
+
+def _reported(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A stored event has an empty map where a new one has none."""
+    if pa.types.is_map(values.type):
+        return pa.array(map(bool, values.to_pylist()), pa.bool_())
+    return pc.is_valid(values)
