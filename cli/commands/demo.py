@@ -52,7 +52,7 @@ def demo(
 
     with TemporaryDirectory(prefix="hushtrace-demo-") as folder:
         # Unlike `Settings.load`, this reads nothing from the environment or the user's data folder.
-        settings = Settings(data=Path(folder)).with_secrets()
+        settings = Settings.model_validate({"data": folder}).with_secrets()
         try:
             server.serve(settings, _HOST, port if port is not None else _usual_port() if serve else 0, ready)
         except _Finished:
