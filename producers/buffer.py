@@ -58,6 +58,7 @@ class Buffer:
     def __init__(self, connect: Callable[[], Transport], max_bytes: int, warnings: Warnings) -> None:
         self._connect, self._max_bytes = connect, max_bytes
         self._closed = False
+        self._transports: list[Transport] = []
         self._warnings, self._warning = warnings, ""
         self.reset()
         self._start()
@@ -67,7 +68,9 @@ class Buffer:
         """Start empty and without threads, as a forked child must."""
         self.span_ids = count(int.from_bytes(os.urandom(8)) >> 1)
         self._queue: SimpleQueue[Any] = SimpleQueue()
-        self._sender = Sender(self._connect())
+        # A child keeps its parent's transport, unused: collecting it would shut sockets that they share.
+        self._transports.append(self._connect())
+        self._sender = Sender(self._transports[-1])
         self._losses = Losses()
         self._recorded = self._dropped = self._dropped_usage = self._unrendered = self._known_lost = 0
         self._limit = 0

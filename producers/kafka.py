@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import orjson
 from aiokafka import AIOKafkaProducer
@@ -107,6 +108,18 @@ async def _stop(producer: AIOKafkaProducer) -> None:
     await producer.client.close()
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """Looks up names and authenticates on its own thread: at exit, Python has already shut executors down."""
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 class KafkaTransport:
     """Runs a `KafkaWriter` on the sender's thread."""
 
@@ -117,7 +130,7 @@ class KafkaTransport:
     def send(self, record: bytes) -> int:
         lines = records.unpack(record).split(b"\n")
         pairs = ((records.partition_key(orjson.loads(line)), line) for line in lines)
-        self._loop = self._loop or asyncio.new_event_loop()
+        self._loop = self._loop or _Loop()
         self._loop.run_until_complete(self._writer.write(pairs))
         return 0
 

@@ -284,6 +284,8 @@ class Run(Span):
         return span or self
 
     def __enter__(self) -> Self:
+        if self._began:
+            return self._entered_again()
         self._again = None  # It holds the subject in the clear, and must not be buffered.
         previous = CURRENT.get()
         while previous is not None and previous._ended:
@@ -296,7 +298,7 @@ class Run(Span):
         return self
 
     def _another(self) -> Span:
-        return self._again() if self._again else self.subagent(UNNAMED)
+        return self._again() if self._again else self.subagent((self._fields or {}).get("name", UNNAMED))
 
     def _end(self) -> None:
         self._put(self._end_line, self._origin, max(self._weight, _RUN_BYTES), True)

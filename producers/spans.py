@@ -63,7 +63,6 @@ class Span:
     _parent: "Span | None"
     _previous: "Span | None"
     _scope: "Step | None"
-    _began: float
     _state_version: int | None
 
     def __init__(self, run: "Run") -> None:
@@ -74,7 +73,7 @@ class Span:
         self._event: dict[str, Any] | None = None
         self._clock: float | None = None
         """What turns a reading of `perf_counter` into this span's time of day."""
-        self._ended = 0.0
+        self._began = self._ended = 0.0
         self._weight = 0
 
     @property
@@ -103,6 +102,8 @@ class Span:
         self._note(duration_ms=duration_ms)
 
     def __enter__(self) -> Self:
+        if self._began:
+            return self._entered_again()
         run = self.run
         parent = self._previous = CURRENT.get()
         # A generator can leave a finished span current, and a sub-agent's spans are not this run's.
@@ -121,6 +122,8 @@ class Span:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        if self._ended:
+            return
         if error is not None:
             self._interrupted(error)
         self._ended = perf_counter()
@@ -143,9 +146,16 @@ class Span:
 
         return traced(function, self._another)
 
+    def _entered_again(self) -> Self:
+        """A span happens once. Its events may be in the queue, so nothing in it may change."""
+        self.run._values.invalid += 1
+        self.run._buffer.warn("a run, step or call was entered twice; make a new one each time")
+        return self
+
     def _another(self) -> "Span":
         span = copy(self)
         span._id = next(self.run._buffer.span_ids)
+        span._began = span._ended = 0.0
         span._fields = self._fields and self._fields.copy()
         return span
 

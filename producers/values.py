@@ -34,13 +34,11 @@ class Values:
         self.keeps_content = redactor.keeps_content
         self.invalid = 0
         # Names and codes repeat, and scrubbing one costs more than the rest of a span.
-        self._harmless: dict[str, set[str]] = {
-            field: set() for field, spec in FIELDS.items() if spec.privacy in (Privacy.NAME, Privacy.CODE)
-        }
         self.names: set[str] = set()
         """Names known to need no cleaning."""
-        self._harmless |= {
-            field: self.names for field, spec in FIELDS.items() if spec.privacy is Privacy.NAME
+        known = {Privacy.NAME: self.names, Privacy.CODE: set()}
+        self._harmless = {
+            field: known[spec.privacy] for field, spec in FIELDS.items() if spec.privacy in known
         }
 
     def clean(self, field: str, value: Any, key: TenantKey) -> Any:

@@ -1,0 +1,119 @@
+"""What one tool call costs an agent: Hushtrace's SDK beside OpenTelemetry's, with its OTLP exporter.
+
+Each measurement is a fresh process that exports to a sink on loopback. The two take turns, and the best
+round counts. OpenTelemetry is given the arguments and the result as JSON attributes, and a queue long
+enough to lose nothing; Hushtrace makes keyed digests of both.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+CALLS, ROUNDS = 10_000, 5
+RESULT = [{"id": "in_1", "total": 120}]
+MEASURES = {
+    "caller": "Caller's thread, CPU µs a call",
+    "process": "Whole process, CPU µs a call",
+    "setup": "Import and set-up, CPU ms",
+}
+
+
+def hushtrace(url):
+    from hushtrace.producers import Producer
+
+    producer = Producer(url=url, token="benchmark", key="benchmark" * 4)
+
+    def work():
+        with producer.run("benchmark") as run:
+            for page in range(CALLS):
+                with run.tool("invoice.list", arguments={"page": page}) as call:
+                    call.result(RESULT)
+
+    return work, lambda: producer.flush(60)
+
+
+def opentelemetry(url):
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider()
+    exporter = OTLPSpanExporter(f"{url}/v1/traces")
+    provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=2 * CALLS))
+    tracer = provider.get_tracer("benchmark")
+
+    def work():
+        with tracer.start_as_current_span("benchmark"):
+            for page in range(CALLS):
+                attributes = {"gen_ai.tool.call.arguments": json.dumps({"page": page})}
+                with tracer.start_as_current_span("invoice.list", attributes=attributes) as span:
+                    span.set_attribute("gen_ai.tool.call.result", json.dumps(RESULT))
+
+    return work, provider.force_flush
+
+
+SDKS = {"Hushtrace": hushtrace, "OpenTelemetry": opentelemetry}
+
+
+def measure(sdk, url):
+    began = time.process_time()
+    work, flush = SDKS[sdk](url)
+    ready, thread = time.process_time(), time.thread_time()
+    work()
+    caller = time.thread_time() - thread
+    if not flush():
+        raise SystemExit(f"{sdk} did not deliver everything")
+    process = time.process_time() - ready
+    return {"caller": caller / CALLS * 1e6, "process": process / CALLS * 1e6, "setup": (ready - began) * 1e3}
+
+
+def start_sink():
+    # Imported here, so that the measured processes pay for their own HTTP modules.
+    import threading
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+    class Sink(BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            reply = b"" if self.path == "/v1/traces" else b'{"accepted": 1, "rejected": 0}'
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(reply)))
+            self.end_headers()
+            self.wfile.write(reply)
+
+        def log_message(self, *_):
+            pass
+
+    sink = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
+    threading.Thread(target=sink.serve_forever, daemon=True).start()
+    return sink
+
+
+def main():
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("HUSHTRACE_", "OTEL_"))}
+    rounds = {sdk: [] for sdk in SDKS}
+    with start_sink() as sink:
+        url = f"http://127.0.0.1:{sink.server_port}"
+        for _ in range(ROUNDS):
+            for sdk, results in rounds.items():
+                command = [sys.executable, "-P", __file__, sdk, url]
+                results.append(
+                    json.loads(subprocess.check_output(command, env=environment | {"no_proxy": "*"}))
+                )
+        sink.shutdown()
+    heading = f"Best of {ROUNDS} rounds of {CALLS:,} tool calls"
+    print(f"{heading:38}{'Hushtrace':>10}{'OpenTelemetry':>15}{'Ratio':>8}")
+    for name, title in MEASURES.items():
+        ours, theirs = (min(result[name] for result in results) for results in rounds.values())
+        print(f"{title:38}{ours:10.1f}{theirs:15.1f}{theirs / ours:7.1f}×")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 3:
+        print(json.dumps(measure(*sys.argv[1:])))
+    else:
+        main()

@@ -1,0 +1,183 @@
+"""Events reach the backend, or their loss is told; the agent is never held up."""
+
+import os
+import subprocess
+import sys
+import time
+import tracemalloc
+
+import pytest
+
+from hushtrace.privacy.keys import Keyring
+from hushtrace.producers import ConfigurationError, Producer
+from hushtrace.producers.origins import MAX_RUNS, OVERFLOW_RUN
+
+
+def record(producer, **options):
+    with producer.run("job", **options):
+        pass
+
+
+def run_script(backend, body):
+    script = f"from hushtrace.producers import Producer\nproducer = Producer(**{backend.options})\n{body}"
+    return subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=30, check=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"key": None}, "HUSHTRACE_KEY"),
+        ({"token": None}, "HUSHTRACE_TOKEN"),
+        ({"url": "http://a:b"}, "HUSHTRACE_URL"),
+    ],
+)
+def test_bad_settings_fail_at_construction(backend, options, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        backend.producer(**options)
+
+
+def test_flush_means_delivered_and_tenants_named(backend):
+    with backend.producer() as producer:
+        for tenant in "acme", "acme", "ann@example.com":
+            record(producer, tenant=tenant)
+        assert producer.flush() and len(backend.events()) == 6
+        assert backend.tenants == [{"name": "acme", "tenant_hash": backend.events()[0]["tenant_hash"]}]
+    assert {request.headers["Authorization"] for request in backend.requests} == {"Bearer secret"}
+
+
+def test_passing_faults_are_retried_no_sooner_than_asked(backend):
+    backend.script += [(503, {}, {}), (429, {"Retry-After": "1"}, {})]
+    with backend.producer() as producer:
+        record(producer)
+        began = time.monotonic()
+        assert producer.flush(20) and time.monotonic() - began >= 1
+    assert len(backend.events()) == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        ((401, {}, {}), "HUSHTRACE_TOKEN"),
+        ((200, {}, {"hello": "world"}), "HUSHTRACE_URL"),
+        (
+            (200, {}, {"accepted": 0, "rejected": 2, "errors": [{"field": "step", "reason": "too big"}]}),
+            "too big",
+        ),
+    ],
+)
+def test_a_refusal_fails_the_flush_and_is_logged_once(backend, caplog, reply, said):
+    backend.script += [reply] * 2
+    with backend.producer() as producer:
+        for delivered in False, False, True:
+            record(producer)
+            assert producer.flush() == delivered
+        assert producer.stats().rejected == 4
+    assert caplog.text.count(said) == 1
+
+
+def test_a_key_that_is_not_the_servers_is_logged_once(backend, caplog):
+    backend.tenant_status = 409
+    with backend.producer() as producer:
+        record(producer, tenant="a")
+        record(producer, tenant="b")
+        assert producer.flush()
+    assert caplog.text.count("HUSHTRACE_KEY") == 1
+
+
+def test_one_tenants_key_sends_nothing_for_another(backend):
+    with backend.producer(key=Keyring("r" * 32).tenant("acme").export("acme")) as producer:
+        record(producer, tenant="other")
+        record(producer)
+        assert not producer.flush() and producer.stats().dropped == 2
+    assert len(backend.events()) == 2
+
+
+def test_a_tight_loop_loses_nothing_even_while_the_backend_hangs(backend):
+    backend.open.clear()
+    with backend.producer() as producer:
+        with producer.run("job") as run:
+            for n in range(100_000):
+                with run.tool("t", {"n": n}) as call:
+                    call.result(n)
+        backend.open.set()
+        assert producer.flush(60)
+    assert len(backend.lines) == 200_002
+
+
+def test_overflow_sheds_detail_first_and_reports_every_drop(backend):
+    backend.open.clear()
+    with backend.producer(buffer_bytes=256 << 10) as producer:
+        with producer.run("job") as run:
+            while not producer.stats().dropped:
+                with run.tool("t"):
+                    pass
+            with run.model("m") as call:
+                call.usage(input_tokens=1, output_tokens=2)
+        assert not producer.flush(0.05)
+        backend.open.set()
+        while not producer.flush():
+            pass
+        stats = producer.stats()
+    assert len(backend.events("model_call_completed")) == len(backend.events("run_finished")) == 1
+    assert sum(notice["dropped_events"] for notice in backend.events("events_dropped")) == stats.dropped
+    assert (stats.delivered + stats.dropped, stats.pending, stats.dropped_usage) == (stats.recorded, 0, 0)
+
+
+def test_a_long_outage_keeps_memory_flat_and_the_count_of_lost_usage(backend):
+    backend.open.clear()
+    with backend.producer(buffer_bytes=64 << 10) as producer:
+
+        def outage(runs):
+            for _ in range(runs):
+                with producer.run("job") as run, run.model("m"):
+                    pass
+
+        outage(2 * MAX_RUNS)
+        tracemalloc.start()
+        outage(3000)
+        grown, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert grown < 1 << 20 and producer.stats().buffered_bytes < 70 << 10
+        backend.open.set()
+    notices = backend.events("events_dropped")
+    assert OVERFLOW_RUN in {notice["run_id"] for notice in notices}
+    assert sum(n["dropped_usage"] for n in notices) == 5000 - len(backend.events("model_call_completed")) > 0
+
+
+def test_recording_after_close_is_counted_as_dropped(backend):
+    producer = backend.producer()
+    assert producer.close()
+    record(producer)
+    assert not producer.flush(600) and producer.stats().dropped == 2
+
+
+def test_exit_gives_up_on_a_hanging_backend_and_says_so_once(backend):
+    backend.open.clear()
+    ended = run_script(backend, "with producer.run('job'): pass")
+    assert ended.stderr == "Hushtrace: 2 of 2 events were not delivered\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_children_deliver_their_own_events_and_not_their_parents(backend):
+    body = """
+import multiprocessing
+def work():
+    with run.tool('child'): pass
+with producer.run('job') as run:
+    for _ in range(2):
+        child = multiprocessing.get_context('fork').Process(target=work)
+        child.start(); child.join()
+"""
+    run_script(backend, body)
+    assert len({event["event_id"] for event in backend.events()}) == len(backend.events()) == 6
+
+
+def test_the_http_producer_never_imports_kafka(backend):
+    assert run_script(backend, "import sys; print('aiokafka' in sys.modules)").stdout == "False\n"
+
+
+def test_sasl_without_a_password_fails_at_construction():
+    with pytest.raises(ConfigurationError, match="HUSHTRACE_KAFKA_PASSWORD"):
+        Producer(key="k" * 32, kafka="127.0.0.1:1", kafka_protocol="SASL_PLAINTEXT")
