@@ -94,16 +94,18 @@ def start_sink():
 
 
 def main():
+    import tempfile
+
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("HUSHTRACE_", "OTEL_"))}
     rounds = {sdk: [] for sdk in SDKS}
-    with start_sink() as sink:
+    with start_sink() as sink, tempfile.TemporaryDirectory() as bytecode:
+        # An installed package has its bytecode, which a checkout may lack.
+        environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode, "no_proxy": "*"}
         url = f"http://127.0.0.1:{sink.server_port}"
         for _ in range(ROUNDS):
             for sdk, results in rounds.items():
                 command = [sys.executable, "-P", __file__, sdk, url]
-                results.append(
-                    json.loads(subprocess.check_output(command, env=environment | {"no_proxy": "*"}))
-                )
+                results.append(json.loads(subprocess.check_output(command, env=environment)))
         sink.shutdown()
     heading = f"Best of {ROUNDS} rounds of {CALLS:,} tool calls"
     print(f"{heading:38}{'Hushtrace':>10}{'OpenTelemetry':>15}{'Ratio':>8}")

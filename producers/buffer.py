@@ -15,7 +15,7 @@ from typing import Any
 
 from hushtrace.producers import lifecycle
 from hushtrace.producers.origins import Losses, Origin
-from hushtrace.producers.sender import Batch, Sender, Transport, Warnings
+from hushtrace.producers.sender import THREAD_NAME, Batch, Sender, Transport, Warnings
 from hushtrace.schemas import records
 
 Render = Callable[[], bytes]
@@ -81,8 +81,8 @@ class Buffer:
         try:
             self._unstarted.pop()
             self._limit = int(self._max_bytes * _DETAIL_SHARE)
-            for name, target in ("packer", self._pack), ("sender", self._sender.run):
-                threading.Thread(target=target, name=f"hushtrace-{name}", daemon=True).start()
+            for name, target in ("hushtrace-packer", self._pack), (THREAD_NAME, self._sender.run):
+                threading.Thread(target=target, name=name, daemon=True).start()
             lifecycle.close_with_child()
         except (IndexError, RuntimeError):
             pass  # Another thread came first, or the interpreter is ending.

@@ -1,18 +1,18 @@
 """Delivery to Kafka, for the SDK and the gateway: one record for each partition's lines."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import orjson
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, ProducerClosed
 from aiokafka.partitioner import murmur2
 
-from hushtrace.producers.sender import Unavailable
+from hushtrace.producers.sender import THREAD_NAME, Unavailable
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import Settings
 
@@ -100,12 +100,13 @@ class KafkaWriter:
 
 
 async def _stop(producer: AIOKafkaProducer) -> None:
-    # With undelivered records `stop` waits until the broker is back, unless the sending task has ended.
-    with suppress(Exception):
-        if sending := producer._sender.sender_task:
-            sending.cancel()
-        await asyncio.wait_for(producer.stop(), _STOP_SECONDS)
-    await producer.client.close()
+    # With undelivered records `stop` waits until the broker is back, so those are failed first.
+    producer._message_accumulator.fail_all(ProducerClosed())
+    if sending := producer._sender.sender_task:
+        sending.cancel()
+    # Either may end in the sending task's cancellation, which must not keep the connections open.
+    for stage in producer.stop, producer.client.close:
+        await asyncio.gather(asyncio.wait_for(stage(), _STOP_SECONDS), return_exceptions=True)
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -120,10 +121,17 @@ class _Loop(asyncio.SelectorEventLoop):
         return future
 
 
+def _not_ours(record: logging.LogRecord) -> bool:
+    return record.threadName != THREAD_NAME
+
+
 class KafkaTransport:
     """Runs a `KafkaWriter` on the sender's thread."""
 
     def __init__(self, settings: Settings) -> None:
+        # In an outage aiokafka logs thirty lines a second. The agent's own Kafka clients keep their logs.
+        for name in ("", ".conn", ".cluster", ".producer.sender", ".producer.producer"):
+            logging.getLogger(f"aiokafka{name}").addFilter(_not_ours)
         self._writer = KafkaWriter(settings)
         self._loop: asyncio.AbstractEventLoop | None = None
 

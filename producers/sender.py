@@ -12,6 +12,7 @@ from hushtrace.schemas import records
 
 log = logging.getLogger("hushtrace")
 
+THREAD_NAME = "hushtrace-sender"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _BATCH_OVERHEAD = 200
 

@@ -263,7 +263,7 @@ class Span:
     def _point_line(
         self, kind: str, number: int, at: float, fields: dict[str, Any], repeats_span: bool
     ) -> bytes:
-        event = (
+        event: dict[str, Any] = (
             self._identify() if repeats_span else {"parent_span_id": self.span_id, "step": self.step_number}
         )
         event["event"] = kind

@@ -66,11 +66,12 @@ def test_a_script_that_never_flushes_delivers_at_exit(options):
     assert len(asyncio.run(read(options))) == 2
 
 
-def test_a_wrong_password_fails_the_flush(options):
+def test_a_wrong_password_fails_the_flush_without_flooding_the_log(options, caplog):
     producer = Producer(**options | {"kafka_password": "wrong"})
     with producer.run("job"):
         pass
     assert not producer.close(0.5)
+    assert [record.name for record in caplog.records] == ["hushtrace"]
     assert asyncio.run(read(options)) == []
 
 
