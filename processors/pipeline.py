@@ -1,5 +1,6 @@
 """The one path from admitted events to stored rows, for the Faust worker and the embedded server."""
 
+import gc
 import threading
 
 from hushtrace.privacy.keys import Keyring
@@ -13,7 +14,13 @@ from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.columns import row_table
 from hushtrace.sinks.store import Store
 
-__all__ = ["Batch", "Pipeline"]
+__all__ = ["Batch", "Pipeline", "tune_collector"]
+
+
+def tune_collector() -> None:
+    """For a process that runs a pipeline: its state has no cycles, so searching it for them is waste."""
+    gc.freeze()
+    gc.set_threshold(500_000, 20, 20)
 
 
 class Pipeline:

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import faust
 
 from hushtrace.processors.faust_app import build_app
-from hushtrace.processors.pipeline import Pipeline
+from hushtrace.processors.pipeline import Pipeline, tune_collector
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks import topics
@@ -21,8 +21,8 @@ from hushtrace.sinks.store import Store, StoreUnavailable
 
 log = logging.getLogger(__name__)
 
-# About 20,000 events. A batch passes this by one record at most.
-BATCH_BYTES = 10 << 20
+# About 40,000 events. A batch passes this by one record at most.
+BATCH_BYTES = 24 << 20
 BATCH_RECORDS = 20_000
 LINGER_SECONDS = 0.2
 LONGEST_RETRY_SECONDS = 5.0
@@ -163,6 +163,7 @@ async def run_worker(settings: Settings, pipeline: Pipeline) -> None:
     cannot reach Kafka would keep the interpreter alive.
     """
     await topics.ensure_topic(settings)
+    tune_collector()
     with tempfile.TemporaryDirectory(prefix="hushtrace-worker-") as datadir:
         await _Worker(settings, pipeline, datadir).run()
 

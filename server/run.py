@@ -9,7 +9,7 @@ from types import FrameType
 
 import uvicorn
 
-from hushtrace.processors.pipeline import Pipeline
+from hushtrace.processors.pipeline import Pipeline, tune_collector
 from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.server.app import create_app
 from hushtrace.sinks import topics
@@ -35,6 +35,7 @@ def serve(settings: Settings, host: str = "127.0.0.1", port: int = 4318, ready: 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     with _listen(host, port) as listener, closing(Store.open(settings)) as store:
         pipeline = Pipeline(store, settings)
+        tune_collector()
         if not settings.kafka:
             pipeline.recover()
         # No access log: a query string can name a subject.
