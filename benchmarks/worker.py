@@ -42,7 +42,8 @@ def raw_insert(settings: Settings, lines: Path) -> Cost:
     with Store.open(settings).client() as client:
         client.command(
             "CREATE TABLE raw ENGINE = MergeTree ORDER BY (tenant_hash, run_id, event_id) EMPTY AS "
-            "SELECT * FROM format(JSONEachRow, {sample:String}) SETTINGS schema_inference_make_columns_nullable = 0",
+            "SELECT * FROM format(JSONEachRow, {sample:String}) "
+            "SETTINGS schema_inference_make_columns_nullable = 0",
             parameters={"sample": b"\n".join(events[:5000]).decode()},
         )
         elapsed = _stopwatch()

@@ -33,7 +33,7 @@ def fold(events: pa.Table, runs: Mapping[RunKey, Run]) -> pa.Table:
     owner = pc.index_in(pc.binary_join_element_wise(events["tenant_hash"], events["run_id"], " "), keys)
     seen = [run.events for run in owners]
     new = [
-        index is not None and id not in (known := seen[index]) and not known.add(id)  # type: ignore[func-returns-value]
+        index is not None and id not in (known := seen[index]) and not known.add(id)
         for index, id in zip(owner.to_pylist(), events["event_id"].to_pylist(), strict=True)
     ]
     if not all(new):
@@ -131,7 +131,7 @@ def _fold_calls(calls: pa.Table, runs: list[Run]) -> None:
             Attempt(span, call_id or span, event_id, is_tool, state, start, number or 0, bill)
         )
     done = calls.filter(pc.equal(calls["event"], "tool_call_completed"))
-    about = (
+    named = (
         "owner",
         "step",
         "end",
@@ -142,7 +142,7 @@ def _fold_calls(calls: pa.Table, runs: list[Run]) -> None:
         "status",
         "polling",
     )
-    for owner, step, end, id, tool, arguments, result, status, polling in rows(done, *about):
+    for owner, step, end, id, tool, arguments, result, status, polling in rows(done, *named):
         same = signature(id, tool, arguments, result, status != "ok", polling)
         runs[owner].findings.actions.append(Action(step or 0, end, id, tool, same))
 

@@ -15,7 +15,8 @@ from hushtrace.processors.bulk import ENDINGS, BulkReader
 from hushtrace.processors.redaction import redact_columns, redact_nested
 from hushtrace.schemas import records
 from hushtrace.schemas.events import SCHEMA_VERSION
-from hushtrace.schemas.parsing import Refused, parse
+from hushtrace.schemas.parsing import parse
+from hushtrace.schemas.records import Refused
 from hushtrace.sinks.columns import MONEY_STEP, TIME, event_table
 
 _GROUP_BYTES = 2 << 20

@@ -41,7 +41,7 @@ class Charge(NamedTuple):
 
 _FACTS = slice(Charge._fields.index("run_id"), None)
 _USAGE = slice(Charge._fields.index("usage"), Charge._fields.index("amount"))
-_PRICE = slice(Charge._fields.index("amount"), None)
+_PRICE = ("amount", "estimated", "price_table_version")
 
 
 class Ledger:
@@ -109,7 +109,7 @@ class Ledger:
                 row.time,
                 row[_USAGE],
             ):
-                row = Charge._make(row[: _PRICE.start] + old[_PRICE])
+                row = row._replace(**{name: getattr(old, name) for name in _PRICE})
             if row[_FACTS] == old[_FACTS]:
                 return None
             self._count(old, -1)

@@ -9,20 +9,13 @@ from pydantic_core import ErrorDetails
 from hushtrace.schemas.catalog import EVENT_FIELDS, MODELS, USAGE_FIELDS
 from hushtrace.schemas.events import SCHEMA_VERSION, Event
 from hushtrace.schemas.fields import MAX_COUNT, MAX_ENTRIES, MAX_EVENT_BYTES, Privacy
+from hushtrace.schemas.records import Refused
 
 ADAPTER: TypeAdapter[Any] = TypeAdapter(Event)
 _validate = ADAPTER.validator.validate_json
 _MAPS = [
     name for name, spec in EVENT_FIELDS.items() if spec.privacy in (Privacy.ATTRIBUTES, Privacy.REFERENCES)
 ]
-
-
-class Refused(ValueError):
-    """A line is not an event. Safe to log and to store."""
-
-    def __init__(self, reason: str, field: str = "") -> None:
-        super().__init__(f"{field}: {reason}" if field else reason)
-        self.reason, self.field = reason, field
 
 
 def parse(line: bytes) -> dict[str, Any]:

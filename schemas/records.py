@@ -7,11 +7,17 @@ from typing import Any
 import orjson
 import zstandard
 
-from hushtrace.schemas.parsing import Refused
-
 TARGET_BYTES = 640 * 1024
 """Close a record at this size: with one more event it still fits Kafka's default limit, uncompressed."""
 MAX_BYTES = 16 * 1024 * 1024
+
+
+class Refused(ValueError):
+    """A record or a line is unusable. Safe to log and to store."""
+
+    def __init__(self, reason: str, field: str = "") -> None:
+        super().__init__(f"{field}: {reason}" if field else reason)
+        self.reason, self.field = reason, field
 
 
 def dumps(event: Mapping[str, Any]) -> bytes:

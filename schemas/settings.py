@@ -59,7 +59,7 @@ class Settings(BaseModel):
         """Read the settings. A token or key given nowhere else comes from the data folder."""
         given = {name: os.environ.get(f"HUSHTRACE_{name.upper()}") or None for name in cls.model_fields}
         try:
-            settings = cls(**{name: value for name, value in (given | keywords).items() if value is not None})
+            settings = cls.model_validate({k: v for k, v in (given | keywords).items() if v is not None})
         except ValidationError as error:
             faults = (f"HUSHTRACE_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
             raise ConfigurationError("; ".join(faults)) from None
@@ -87,7 +87,8 @@ class Settings(BaseModel):
         value: str | None = getattr(self, name)
         if not value:
             raise ConfigurationError(
-                f"No {name}: set HUSHTRACE_{name.upper()}, or run `hushtrace serve` once to make one in {self.data}"
+                f"No {name}: set HUSHTRACE_{name.upper()}, "
+                f"or run `hushtrace serve` once to make one in {self.data}"
             )
         return value
 

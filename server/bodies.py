@@ -11,7 +11,7 @@ import zstandard
 from fastapi import HTTPException, Request
 
 from hushtrace.schemas import records
-from hushtrace.schemas.parsing import Refused
+from hushtrace.schemas.records import Refused
 
 MAX_BYTES = records.MAX_BYTES
 HELD_BYTES = 4 * MAX_BYTES

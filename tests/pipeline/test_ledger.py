@@ -14,7 +14,8 @@ SAMPLE = {
     "argument_digest": "sha256:5d41402abc4b2a76b9719d911017c592", "policy": "allow", "state_version": 12,
     "duration_ms": 184, "result_class": "bounded_page", "error_code": None,
     "usage": {
-        "input_tokens": 812, "output_tokens": 164, "estimated_cost_usd": 0.0019, "price_table_version": "2026-06-01",
+        "input_tokens": 812, "output_tokens": 164, "estimated_cost_usd": 0.0019,
+        "price_table_version": "2026-06-01",
     },
 }  # fmt: skip
 
