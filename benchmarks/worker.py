@@ -57,9 +57,10 @@ def raw_insert(settings: Settings, lines: Path) -> Cost:
 class _Counting(Pipeline):
     written = 0
 
-    def write(self, batch: Batch) -> None:
-        super().write(batch)
-        self.written += len(batch)
+    def write(self, batch: Batch) -> int:
+        new = super().write(batch)
+        self.written += new
+        return new
 
 
 def drain(settings: Settings, lines: Path) -> Cost:

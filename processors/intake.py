@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,7 +13,9 @@ from hushtrace.privacy.keys import TENANT_FORMAT, Keyring
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors.batch import Batch, Refusal
 from hushtrace.processors.bulk import ENDINGS, BulkReader
+from hushtrace.processors.fold import run_keys
 from hushtrace.processors.redaction import redact_columns, redact_nested
+from hushtrace.processors.runs import MAX_EVENTS, RunKey
 from hushtrace.schemas import records
 from hushtrace.schemas.events import SCHEMA_VERSION
 from hushtrace.schemas.parsing import parse
@@ -36,6 +39,7 @@ class Intake:
     def __init__(self, keyring: Keyring, redactor: Redactor) -> None:
         self._keyring, self._redactor = keyring, redactor
         self._bulk = BulkReader()
+        self.full_runs: set[RunKey] = set()
         self._tenant = lru_cache(4096)(self._resolve_tenant)
 
     def lines(self, body: bytes, source: str, tenant_hash: str | None = None) -> Batch:
@@ -72,7 +76,8 @@ class Intake:
             return None
         columns = dict(zip(table.column_names, table.columns, strict=True))
         columns["tenant_hash"] = resolved.take(tenants.indices)
-        return pa.table(columns | {"received_at": _receipts(group, counts)})
+        table = pa.table(columns | {"received_at": _receipts(group, counts)})
+        return None if self.full_runs and any(starmap(self._is_full, run_keys(table))) else table
 
     def _by_line(self, group: list[_Record], tenant_hash: str | None, refusals: list[Refusal]) -> pa.Table:
         events: list[dict[str, Any]] = []
@@ -98,6 +103,8 @@ class Intake:
         """Fill in what the contract lets a producer leave out."""
         get = event.get
         event["tenant_hash"] = self._tenant(get("tenant_hash"), tenant_hash)
+        if self.full_runs and self._is_full(event["tenant_hash"], event["run_id"]):
+            raise Refused(f"a run may have {MAX_EVENTS:,} events; go on in a new run", "run_id")
         if not get("event_id"):
             event["event_id"] = self._keyring.identity(records.dumps(event))
         if not get("time"):
@@ -111,6 +118,10 @@ class Intake:
                 if usage.get(name) is not None:
                     usage[name] = usage[name].quantize(MONEY_STEP)
         return event
+
+    def _is_full(self, tenant_hash: str, run_id: str) -> bool:
+        stored_id = self._redactor.clean("run_id", run_id, self._keyring.by_hash(tenant_hash))
+        return (tenant_hash, stored_id) in self.full_runs
 
     def _resolve_tenant(self, given: str | None, enforced: str | None) -> str:
         if enforced is None:

@@ -1,7 +1,7 @@
 """Per-run state in bounded memory, rebuilt from ClickHouse when a run is met mid-way."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from hushtrace.processors.findings import Finding
@@ -18,7 +18,7 @@ _OF_RUNS = "tenant_hash IN {tenants:Array(String)} AND run_id IN {runs:Array(Str
 
 
 class _Shelf:
-    """Runs in order of last use. The newest stays even if it is too heavy alone."""
+    """Runs in order of last use."""
 
     def __init__(self, capacity: int) -> None:
         self._runs: OrderedDict[RunKey, Run] = OrderedDict()
@@ -29,10 +29,12 @@ class _Shelf:
             self._room += len(run.events) + _RUN_WEIGHT
         return run
 
-    def put(self, run: Run) -> None:
-        self._runs[run.key] = run
-        self._room -= len(run.events) + _RUN_WEIGHT
-        while self._room < 0 and len(self._runs) > 1:
+    def put(self, runs: list[Run]) -> None:
+        """These stay even if they are too heavy, or each batch of a long run would rebuild it."""
+        for run in runs:
+            self._runs[run.key] = run
+            self._room -= len(run.events) + _RUN_WEIGHT
+        while runs and self._room < 0 and len(self._runs) > len(runs):
             self.take(next(iter(self._runs)))
 
 
@@ -66,9 +68,9 @@ class RunMemory:
             self._rebuild(stale)
         return runs
 
-    def give_back(self, runs: Iterable[Run]) -> None:
-        for run in runs:
-            (self._finished if run.finished else self._open).put(run)
+    def give_back(self, runs: Collection[Run]) -> None:
+        self._open.put([run for run in runs if not run.finished])
+        self._finished.put([run for run in runs if run.finished])
 
     def _rebuild(self, runs: dict[RunKey, Run]) -> None:
         unused = "attributes, resources, claims, media, input_excerpt, output_excerpt, reasoning_excerpt"

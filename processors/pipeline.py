@@ -33,12 +33,15 @@ class Pipeline:
         self._lock = threading.Lock()
         self._forget = False
 
-    def write(self, batch: Batch) -> None:
-        """Return only when every table has the batch. After `StoreUnavailable`, writing it again is safe."""
+    def write(self, batch: Batch) -> int:
+        """Return, only when every table has the batch, how many of its events were new.
+
+        After `StoreUnavailable`, writing it again is safe.
+        """
         with self._lock:
-            if batch or self._unsure:
-                self._write_events(batch)
+            new = self._write_events(batch) if batch or self._unsure else 0
             self.store.insert("dead_letters", row_table(batch.refusals))
+        return new
 
     def forget(self) -> None:
         """Drop all per-run state before the next write. Never waits."""
@@ -53,14 +56,14 @@ class Pipeline:
         self._unsure.update((row["tenant_hash"], row["run_id"]) for row in rows)
         self.write(Batch())
 
-    def _write_events(self, batch: Batch) -> None:
+    def _write_events(self, batch: Batch) -> int:
         if self._forget:
             self._forget = False
             self._memory.clear()
         runs = self._memory.take(self._unsure.union(run_keys(batch.table)), self._unsure)
         self._unsure.update(runs)
-        if batch:
-            self.store.insert("event_rows", fold(batch.table, runs))
+        new = fold(batch.table, runs) if batch else batch.table
+        self.store.insert("event_rows", new)
         settled = [run.settle() for run in runs.values() if run.events]
         # Summaries go before the other derived rows, so that a run without one is known to have none.
         self.store.insert("run_rows", row_table([summary for summary, _, _ in settled]))
@@ -68,3 +71,5 @@ class Pipeline:
         self.store.insert("finding_rows", row_table([row for _, _, findings in settled for row in findings]))
         self._unsure.clear()
         self._memory.give_back(runs.values())
+        self.intake.full_runs.update(key for key, run in runs.items() if run.full)
+        return len(new)

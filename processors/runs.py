@@ -13,6 +13,8 @@ from hushtrace.processors.findings import Finding, Findings
 from hushtrace.processors.ledger import Charge, Ledger
 from hushtrace.schemas.events import RUN_FIELDS
 
+MAX_EVENTS = 1_000_000
+"""A run takes no more once it has this many, since a worker must be able to hold it whole."""
 _NO_FACTS = ((False, ""),) * (len(RUN_FIELDS) + 1)
 _NEVER = 2**62
 
@@ -78,6 +80,10 @@ class Run:
     def finished(self) -> bool:
         return bool(self.ending[2])
 
+    @property
+    def full(self) -> bool:
+        return len(self.events) >= MAX_EVENTS
+
     def add_times(self, started: int, last: int, received: int, first_loss: int | None) -> None:
         self._started, self._last = min(self._started, started), max(self._last, last)
         self._received = max(self._received, received)
@@ -105,8 +111,10 @@ class Run:
         """The summary, and the ledger rows and findings that have changed since the last call."""
         version, ledger = len(self.events), self.ledger
         charges, findings = ledger.settle(self.calls.settle(), version), self.findings.settle(version)
-        if self._dropped_usage:
-            charges += ledger.lost(self._dropped_usage, self._first_loss, version)
+        # What a full run was refused is unknown, so it counts as one loss.
+        lost_events, lost_usage = self._dropped_events + self.full, self._dropped_usage + self.full
+        if lost_usage:
+            charges += ledger.lost(lost_usage, min(self._first_loss, self._last), version)
         facts = [value for _, value in self._facts]
         times = (self._started, self._last, self._received)
         usage = (ledger.calls_without_usage, ledger.unpriced_calls, ledger.input_tokens, ledger.output_tokens)
@@ -117,6 +125,6 @@ class Run:
             *usage,
             ledger.cost_usd,
         )
-        gaps = (len(self._parents), self._dropped_events, self._dropped_usage, self._dropped_fields)
+        gaps = (len(self._parents), lost_events, lost_usage, self._dropped_fields)
         row = (*self.key, version, *facts, *times, *self.ending[2:], *work, self.findings.loop, *gaps)
         return Summary._make(row), charges, findings
