@@ -11,7 +11,7 @@ import typer
 Row = Mapping[str, Any]
 _COLOURS = {
     **dict.fromkeys(("ok", "completed"), "green"),
-    **dict.fromkeys(("error", "failed", "denied"), "red"),
+    **dict.fromkeys(("error", "failed", "denied", "dropped"), "red"),
     **dict.fromkeys(("limit", "cancelled", "abandoned", "uncertain", "unknown", "loop", "warning"), "yellow"),
 }
 

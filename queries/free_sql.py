@@ -33,9 +33,7 @@ _NOISE = re.compile(r"(?:: In scope .*formatQuery| Expected one of: | \((?:for u
 
 def run_read_only(store: Store, text: str) -> list[dict[str, Any]]:
     # On chDB `readonly` outlasts the query and cannot be lifted, so this client never joins the pool.
-    with store._translated():
-        client = store._connect(store.settings.database)
-    with closing(client):
+    with closing(store.new_client()) as client:
         try:
             reply = client.raw_query(_statement(client, text), settings=dict(_SETTINGS), fmt="JSONEachRow")
         except OperationalError as error:
@@ -57,6 +55,8 @@ def _statement(client: Client, text: str) -> str:
         raise QueryError("SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN")
     if word := _OUTSIDE.search(without_literals):
         raise QueryError(f"SQL reads only tables here, so the word `{word[0]}` is not allowed")
+    if re.search(r" FORMAT \w+$", without_literals):
+        raise QueryError("Rows come back as a table or JSON, so leave out the FORMAT clause")
     return str(statement)
 
 

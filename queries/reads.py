@@ -38,7 +38,7 @@ _TOTALS = """
     toBool(usage_complete AND unpriced_calls = 0) AS cost_complete
 """
 _SPAN_COLUMNS = """run_id, span_id, parent_span_id, kind, name, state, step, step_type, label, attempt,
-    error_code, started_at, duration_ms, duplicate"""
+    error_code, started_at, duration_ms, duplicate, response_id != '' AS answered"""
 _OF_RUNS = "run_id IN {ids:Array(String)}"
 
 

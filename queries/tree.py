@@ -17,6 +17,13 @@ def arrange(runs: list[Run], spans: list[Row], charges: list[Row]) -> list[Span]
     by_id = {(node.run_id, node.span_id): node for node in nodes if node.span_id}
     for charge in charges:
         _add(by_id.get((charge["run_id"], charge["span_id"]), roots[charge["run_id"]]), charge)
+    # Every model call is in the ledger, so one that is not there under this run is charged to another.
+    answered = {
+        (row["run_id"], row["span_id"]) for row in spans if row["kind"] == "model" and row["answered"]
+    }
+    for key in answered:
+        if not by_id[key].metered:
+            by_id[key].duplicate = True
 
     anywhere = {node.span_id: node for node in nodes if node.span_id}
     callers = {run.run_id: run.parent_run_id for run in runs}
@@ -59,7 +66,7 @@ def _walk(nodes: list[Span], children: dict[int, list[Span]]) -> list[Span]:
             if id(node) not in placed:
                 placed[id(node)] = node, parent
                 if node is not root:
-                    node.depth, node.parent_span_id = parent.depth + 1, parent.span_id
+                    vars(node).update(depth=parent.depth + 1, parent_span_id=parent.span_id)
                 below = sorted(children.get(id(node), ()), key=lambda child: child.started_at)
                 stack.extend((child, node) for child in reversed(below))
     for node, parent in reversed(placed.values()):
@@ -69,9 +76,11 @@ def _walk(nodes: list[Span], children: dict[int, list[Span]]) -> list[Span]:
 
 
 def _add(span: Span, totals: Row) -> None:
-    span.metered = True
-    span.input_tokens += totals["input_tokens"]
-    span.output_tokens += totals["output_tokens"]
-    span.cost_usd += Decimal(totals["cost_usd"])
-    span.usage_complete &= totals["usage_complete"]
-    span.cost_complete &= totals["cost_complete"]
+    # Straight into the fields: a model's own assignment is most of the work on a long run.
+    fields = vars(span)
+    fields["metered"] = True
+    for name in ("input_tokens", "output_tokens"):
+        fields[name] += totals[name]
+    fields["cost_usd"] += Decimal(totals["cost_usd"])
+    for name in ("usage_complete", "cost_complete"):
+        fields[name] &= totals[name]

@@ -19,7 +19,7 @@ _INSERT = {
     "async_insert": 0,
     "input_format_null_as_default": 1,
     "max_partitions_per_insert_block": 0,
-    # Replacing within the block would more than double the cost of an insert; reads and merges replace anyway.
+    # Replacing within the block would more than double an insert's cost; reads and merges replace anyway.
     "optimize_on_insert": 0,
 }
 _READ = {"max_query_size": 64 * 1024 * 1024, "output_format_arrow_compression_method": "none"}
@@ -79,12 +79,16 @@ class Store:
         try:
             client = self._idle.get_nowait()
         except Empty:
-            with self._translated():
-                client = self._connect(self.settings.database)
+            client = self.new_client()
         try:
             yield client
         finally:
             self._idle.put(client)
+
+    def new_client(self) -> Client:
+        """A client outside the pool, for the caller to close. Its errors may quote data."""
+        with self._translated():
+            return self._connect(self.settings.database)
 
     def close(self) -> None:
         while not self._idle.empty():
@@ -120,5 +124,6 @@ class Store:
         if self.settings.clickhouse:
             return f"ClickHouse at {urlsplit(self.settings.clickhouse).hostname} failed ({cause})"
         if not hasattr(self, "_first"):
-            return f"Cannot open the store in {self.settings.data} ({cause}); is another `hushtrace serve` using it?"
+            hint = "is another `hushtrace serve` using it?"
+            return f"Cannot open the store in {self.settings.data} ({cause}); {hint}"
         return f"The store in {self.settings.data} failed ({cause})"

@@ -6,7 +6,13 @@ SELECT * FROM event_rows FINAL;
 CREATE OR REPLACE VIEW agent_runs AS
 SELECT
     * EXCEPT (version, deleted) REPLACE (
-        multiIf(r.status != '', r.status, received_at < now() - INTERVAL 1 HOUR, 'abandoned', 'running') AS status
+        multiIf(
+            r.status != '', r.status,
+            -- Not an agent's run: the SDK reports losses under this id when too many runs have some.
+            run_id = 'dropped-events' AND dropped_events > 0, 'dropped',
+            received_at < now() - INTERVAL 1 HOUR, 'abandoned',
+            'running'
+        ) AS status
     ),
     version AS events,
     dateDiff('microsecond', started_at, last_event_at) / 1000 AS duration_ms,
@@ -76,15 +82,22 @@ WITH
         )
         GROUP BY tenant_hash, run_id, kind, span_key
     ),
-    -- Of the spans that share a response, the first with usage stands for them all. As in the ledger, a short
-    -- response id, which may be a mere counter, marks one call only together with its input tokens.
+    -- Of the spans that share a response, one stands for them all, as in the ledger: the most detailed, then the
+    -- one with less output. A short response id, which may be a mere counter, marks one call only together with
+    -- its input tokens.
     runs AS (
         SELECT
             tenant_hash,
             run_id,
             max(kind = 'run' AND closed_at IS NOT NULL) OR max(heard_at) < now() - INTERVAL 1 HOUR AS run_over,
-            arraySort(
-                s -> ((s.2).4 IS NULL AND (s.2).5 IS NULL, (s.1).3), groupArray((place, ending, facts, kind, call_key))
+            arrayReverseSort(
+                s -> (
+                    coalesce((s.2).4, 0) > 0 OR coalesce((s.2).5, 0) > 0,
+                    arrayCount(n -> n IS NOT NULL, [(s.2).4, (s.2).5, (s.2).6, (s.2).7, (s.2).8]),
+                    -toInt64(coalesce((s.2).5, 0)),
+                    (s.1).3
+                ),
+                groupArray((place, ending, facts, kind, call_key))
             ) AS members,
             arrayEnumerateUniq(
                 arrayMap(s -> ((s.2).3, if(length((s.2).3) < 16, coalesce((s.2).4, 0), 0)), members)

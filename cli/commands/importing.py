@@ -21,6 +21,8 @@ CHUNK_CHARACTERS = 2 << 20
 CHUNK_LINES = 20_000
 RETRIES = 5
 LISTED_ERRORS = 1000
+_UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
+"""The byte order marks, as they read in UTF-8 with `surrogateescape`."""
 
 
 @app.command("import")
@@ -42,6 +44,8 @@ def import_events(
     with _opened(file) as text:
         try:
             for lines in _chunks(text):
+                if not sent and lines[0].startswith(_UTF16_MARKS):
+                    raise Failure("the file is UTF-16; save it as UTF-8")
                 body = "".join(lines).encode(errors="surrogateescape")
                 reply = api.request("POST", "/v1/events", body, headers, RETRIES)
                 receipt["accepted"] += reply["accepted"]

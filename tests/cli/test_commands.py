@@ -131,3 +131,10 @@ def test_listing_the_commands_loads_no_heavy_library():
 def test_a_base_install_says_which_extra_to_install():
     done = python("import sys; sys.modules['typer'] = None; from hushtrace.cli import main; main()")
     assert done.returncode == 1 and "hushtrace[server]" in done.stderr
+
+
+def test_import_says_when_a_file_is_utf16(lone_cli, tmp_path):
+    file = tmp_path / "events.jsonl"
+    file.write_text(lines({}), "utf-16")
+    done = lone_cli("import", file)
+    assert done.returncode == 1 and "save it as UTF-8" in done.stderr

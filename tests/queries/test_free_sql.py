@@ -64,3 +64,8 @@ def test_the_store_can_still_write_and_read_afterwards(queries, store):
     store.insert_rows("run_rows", [{"tenant_hash": "t", "run_id": "r"}])
     assert queries.sql("SELECT run_id FROM agent_runs") == [{"run_id": "r"}]
     assert queries.run(Scope(), "r").tenant == "t"
+
+
+def test_a_format_clause_is_refused_by_name(queries):
+    with pytest.raises(QueryError, match="leave out the FORMAT"):
+        queries.sql("select 1 format CSV;")

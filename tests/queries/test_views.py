@@ -1,5 +1,7 @@
 import pytest
 
+from hushtrace.producers.origins import OVERFLOW_RUN
+
 CALL = ("state", "attempt_count", "uncertainty_observed")
 USAGE = {"input_tokens": 10, "output_tokens": 2}
 
@@ -76,3 +78,31 @@ def test_a_filter_on_the_run_reaches_the_primary_key(tenant, view):
     plan = tenant.queries.sql(f"EXPLAIN indexes = 1 SELECT * FROM {view} WHERE {where}")
     conditions = [row["explain"] for row in plan if "Condition:" in row["explain"]]
     assert any("run_id" in line and "tenant_hash" in line for line in conditions)
+
+
+def test_the_catch_all_for_losses_reads_as_dropped_and_a_run_with_losses_does_not(tenant):
+    loss = {"dropped_events": 3}
+    tenant.send(("events_dropped", 0, loss | {"run_id": OVERFLOW_RUN}), ("events_dropped", 1, loss))
+    assert tenant.view("agent_runs", "run_id", "status") == [(OVERFLOW_RUN, "dropped"), ("r", "running")]
+
+
+@pytest.mark.parametrize("other", [{"output_tokens": 4}, {"output_tokens": 4, "cache_read_tokens": 1}, {}])
+@pytest.mark.parametrize("spans", ["ab", "ba"])
+def test_views_and_ledger_believe_the_same_span_of_a_response(tenant, other, spans):
+    call = {"response_id": "chatcmpl-0123456789"}
+    tenant.send(
+        ("model_call_completed", 1, call | {"span_id": spans[0], "usage": USAGE}),
+        ("model_call_completed", 2, call | {"span_id": spans[1], "usage": USAGE | other}),
+    )
+    [charged] = [span for span in tenant.queries.run(tenant.scope, "r").spans[1:] if span.metered]
+    assert not charged.duplicate
+    assert tenant.view("agent_model_calls", "span_id", "output_tokens") == [
+        (charged.span_id, charged.output_tokens)
+    ]
+
+
+def test_a_response_charged_to_another_run_says_so(tenant):
+    call = {"span_id": "a", "response_id": "chatcmpl-0123456789", "usage": USAGE}
+    tenant.send(*(("model_call_completed", 1, call | {"run_id": run}) for run in "xy"))
+    calls = [tenant.queries.run(tenant.scope, run).spans[1] for run in "xy"]
+    assert {(call.metered, call.duplicate) for call in calls} == {(True, False), (False, True)}
