@@ -15,7 +15,9 @@ class Bill(NamedTuple):
     provider: str
     response_id: str
     detail: int
-    """0 if usage is unavailable, else more for each token count given. The more detailed span is believed."""
+    """0 without any usage, else more for each token count given. The more detailed span is believed."""
+    recorded: bool
+    """False also if only half of the usage is known. Tokens and amount are then the least it can be."""
     tokens: Tokens
     amount: Decimal | None
     estimated: bool
@@ -31,7 +33,7 @@ def bills(calls: pa.Table) -> Iterator[Bill]:
         units, reported, estimate, their_table = stated
         counted = counts[0] or counts[1] or units
         if not (counted or reported is not None or (estimate is not None and (is_tool or estimate))):
-            yield Bill(tool or model, provider, response_id, 0, Tokens(), None, True, "")
+            yield Bill(tool or model, provider, response_id, 0, False, Tokens(), None, True, "")
             continue
         tokens = Tokens(counts[0] or 0, counts[1] or 0, counts[2] or 0, counts[3] or 0, counts[4] or 0)
         amount, table = reported, ""
@@ -41,4 +43,8 @@ def bills(calls: pa.Table) -> Iterator[Bill]:
             amount, table = estimate, their_table
         amount = amount and amount.quantize(MONEY_STEP)
         detail = 1 + len(counts) - counts.count(None)
-        yield Bill(tool or model, provider, response_id, detail, tokens, amount, reported is None, table)
+        half = any(tokens) and (counts[0] is None or (counts[1] is None and "embed" not in model))
+        whole = is_tool or not half
+        yield Bill(
+            tool or model, provider, response_id, detail, whole, tokens, amount, reported is None, table
+        )

@@ -130,7 +130,7 @@ class Ledger:
             attempt.state,
             attempt.retry,
         )
-        usage = ("recorded" if bill.detail else "unavailable", *bill.tokens, 0)
+        usage = ("recorded" if bill.recorded else "unavailable", *bill.tokens, 0)
         return Charge._make((*where, *what, *usage, bill.amount, bill.estimated, bill.price_table_version))
 
     def _put(self, row: Charge) -> None:
@@ -145,7 +145,7 @@ class Ledger:
             self.calls_without_usage += sign
         elif row.amount is None:
             self.unpriced_calls += sign
-        else:
+        if row.amount:
             self.cost_usd += row.amount * sign
         self.input_tokens += row.input_tokens * sign
         self.output_tokens += row.output_tokens * sign

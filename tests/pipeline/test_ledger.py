@@ -48,7 +48,7 @@ def test_unknown_is_not_zero(harness):
         call("priced", usage={"input_tokens": 1000, "output_tokens": 100}),
         call("silent"),
         call("zeros", usage={"input_tokens": 0, "output_tokens": 0}),
-        call("private", model="in-house", usage={"input_tokens": 5}),
+        call("private", model="in-house", usage={"input_tokens": 5, "output_tokens": 1}),
         call("cached", usage={"reported_cost_usd": 0}),
     )
 
@@ -62,6 +62,13 @@ def test_unknown_is_not_zero(harness):
     }
     run = harness.one("SELECT * FROM agent_runs")
     assert (run["calls_without_usage"], run["unpriced_calls"], run["usage_complete"]) == (2, 1, False)
+
+
+def test_half_of_the_usage_is_counted_but_leaves_the_total_incomplete(harness):
+    harness.send(call("a", usage={"output_tokens": 50}))
+
+    run = harness.one("SELECT cost_usd, usage_complete FROM agent_runs")
+    assert run == {"cost_usd": Decimal("0.00003"), "usage_complete": False}
 
 
 def test_spans_of_one_response_are_charged_once_even_from_two_runs(harness):
