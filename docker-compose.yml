@@ -78,13 +78,18 @@ services:
       interval: 5s
       start_period: 60s
 
-  # A worker has no port to probe. It watches itself and exits when it cannot go on.
+  # Its port is not published: Prometheus reaches each worker on the Compose network.
   worker:
     <<: *hushtrace
-    command: [worker]
+    command: [worker, --host, 0.0.0.0, --port, "9464"]
     environment: *environment
     depends_on:
       server: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/healthz', timeout=4)"]
+      interval: 5s
+      retries: 6
+      start_period: 60s
 
 volumes:
   kafka:

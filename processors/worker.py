@@ -11,8 +11,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import faust
+from prometheus_client import CollectorRegistry, ProcessCollector
 
 from hushtrace.processors.faust_app import build_app
+from hushtrace.processors.metrics import WorkerMetrics, endpoint
 from hushtrace.processors.pipeline import Pipeline, tune_collector
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import Settings
@@ -28,6 +30,7 @@ LINGER_SECONDS = 0.2
 LONGEST_RETRY_SECONDS = 5.0
 # Longer than a rebalance may take.
 ABSENT_SECONDS = 90.0
+PROBE_SECONDS = 5.0
 DRAIN_SECONDS = 10.0
 CLOSE_SECONDS = 5.0
 
@@ -71,12 +74,12 @@ class _Inbox:
 
 
 class _Worker:
-    def __init__(self, settings: Settings, pipeline: Pipeline, datadir: str) -> None:
+    def __init__(self, settings: Settings, pipeline: Pipeline, metrics: WorkerMetrics, datadir: str) -> None:
         self._settings = settings
         self._pipeline = pipeline
         self._inbox = _Inbox()
         self._app = build_app(settings, datadir, self._inbox.add, lambda: asyncio.to_thread(pipeline.forget))
-        self._waiting_for_store = False
+        self._metrics = metrics
 
     async def run(self) -> None:
         writer = asyncio.create_task(self._write_batches())
@@ -106,37 +109,45 @@ class _Worker:
 
     async def _store(self, received: list[tuple[str, bytes, datetime]]) -> None:
         batch = await asyncio.to_thread(self._pipeline.intake.records, received)
-        pause = 0.1
+        metrics, pause = self._metrics, 0.1
         while True:
             try:
-                await asyncio.to_thread(self._pipeline.write, batch)
+                new = await asyncio.to_thread(self._pipeline.write, batch)
                 break
             except StoreUnavailable as error:
-                self._waiting_for_store = True
+                metrics.store_problem = str(error)
+                metrics.store_failures.inc()
                 log.warning("%d events wait for the store; next try in %.1f s: %s", len(batch), pause, error)
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, LONGEST_RETRY_SECONDS)
-        self._waiting_for_store = False
+        # A second try meets the rows of the first, which Kafka did not deliver twice.
+        metrics.stored(batch, redelivered=0 if metrics.store_problem else len(batch) - new)
+        metrics.store_problem = None
 
     async def _watch(self) -> None:
         """Fail once Kafka has dropped this worker for good: Faust stays alive then, and never rejoins."""
         last_seen = time.monotonic()
         while time.monotonic() - last_seen < ABSENT_SECONDS:
-            await asyncio.sleep(ABSENT_SECONDS / 6)
-            if await self._is_accounted_for():
+            await asyncio.sleep(1 if self._metrics.kafka_problem else PROBE_SECONDS)
+            # A restart would not mend an outage of the store.
+            if not await self._is_left_out() or self._metrics.store_problem:
                 last_seen = time.monotonic()
         raise WorkerFailed(f"The worker has been out of its consumer group for {ABSENT_SECONDS:.0f} s")
 
-    async def _is_accounted_for(self) -> bool:
-        """Whether the worker is in its group, or an outage that a restart would not mend explains why not."""
-        if self._waiting_for_store:
-            return True
+    async def _is_left_out(self) -> bool:
+        """Whether Kafka answers and this worker has no place in its group. Updates health and lag."""
         try:
             members = await topics.members(self._settings)
+            self._metrics.show_lag(await topics.positions(self._settings))
         except topics.KafkaUnavailable as error:
-            log.warning("%s", error)
-            return True
-        return self._app.conf.broker_client_id in members and not self._app.rebalancing
+            if self._metrics.kafka_problem != str(error):
+                log.warning("%s", error)
+            self._metrics.kafka_problem = str(error)
+            self._metrics.hide_lag()
+            return False
+        left_out = self._app.conf.broker_client_id not in members or self._app.rebalancing
+        self._metrics.kafka_problem = "The worker waits for its consumer group" if left_out else None
+        return bool(left_out)
 
     async def _stop(self, writer: asyncio.Task[None]) -> None:
         """Store and commit what is in hand, within a deadline: Faust alone would wait for ever."""
@@ -156,7 +167,7 @@ def _record(message: faust.types.Message) -> tuple[str, bytes, datetime]:
     return source, message.value or b"", datetime.fromtimestamp(seconds, UTC)
 
 
-async def run_worker(settings: Settings, pipeline: Pipeline) -> None:
+async def run_worker(settings: Settings, pipeline: Pipeline, metrics: WorkerMetrics | None = None) -> None:
     """Store the topic's records until cancelled, waiting out store outages.
 
     After any exception the caller must end the process. Call `exit_within` first: a consumer thread that
@@ -165,7 +176,7 @@ async def run_worker(settings: Settings, pipeline: Pipeline) -> None:
     await topics.ensure_topic(settings)
     tune_collector()
     with tempfile.TemporaryDirectory(prefix="hushtrace-worker-") as datadir:
-        await _Worker(settings, pipeline, datadir).run()
+        await _Worker(settings, pipeline, metrics or WorkerMetrics(CollectorRegistry()), datadir).run()
 
 
 def exit_within(seconds: float) -> None:
@@ -175,7 +186,7 @@ def exit_within(seconds: float) -> None:
     timer.start()
 
 
-def main(settings: Settings) -> None:
+def main(settings: Settings, host: str = "127.0.0.1", port: int | None = None) -> None:
     """Run a worker as this process until SIGTERM or Ctrl-C, or raise SystemExit with the reason."""
     if not settings.kafka:
         raise SystemExit(
@@ -187,14 +198,18 @@ def main(settings: Settings) -> None:
             "The embedded store belongs to one process, so with it `hushtrace serve` runs the worker itself."
         )
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    metrics = WorkerMetrics(CollectorRegistry())
+    ProcessCollector(registry=metrics.registry)
     try:
-        asyncio.run(_run_until_signalled(settings, Pipeline(Store.open(settings), settings)))
+        with endpoint(metrics, host, port) as url:
+            log.info("Metrics are at %s/metrics", url)
+            asyncio.run(_run_until_signalled(settings, Pipeline(Store.open(settings), settings), metrics))
     except (StoreUnavailable, topics.KafkaUnavailable, WorkerFailed) as error:
         raise SystemExit(str(error)) from None
 
 
-async def _run_until_signalled(settings: Settings, pipeline: Pipeline) -> None:
-    worker = asyncio.create_task(run_worker(settings, pipeline))
+async def _run_until_signalled(settings: Settings, pipeline: Pipeline, metrics: WorkerMetrics) -> None:
+    worker = asyncio.create_task(run_worker(settings, pipeline, metrics))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, worker.cancel)
     log.info("Reading topic %s in group %s", settings.topic, settings.group)

@@ -9,9 +9,11 @@ from types import FrameType
 
 import uvicorn
 
+from hushtrace.processors.metrics import WorkerMetrics
 from hushtrace.processors.pipeline import Pipeline, tune_collector
 from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.server.app import create_app
+from hushtrace.server.services import Services
 from hushtrace.sinks import topics
 from hushtrace.sinks.store import Store
 
@@ -38,9 +40,10 @@ def serve(settings: Settings, host: str = "127.0.0.1", port: int = 4318, ready: 
         tune_collector()
         if not settings.kafka:
             pipeline.recover()
+        app = create_app(settings, store, pipeline)
         # No access log: a query string can name a subject.
         config = uvicorn.Config(
-            create_app(settings, store, pipeline),
+            app,
             access_log=False,
             log_config=None,
             server_header=False,
@@ -48,7 +51,7 @@ def serve(settings: Settings, host: str = "127.0.0.1", port: int = 4318, ready: 
             timeout_keep_alive=75,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
-        asyncio.run(_run(_Http(config), listener, settings, pipeline, ready))
+        asyncio.run(_run(_Http(config), listener, app.state.services, ready))
 
 
 def _with_secrets(settings: Settings) -> Settings:
@@ -83,14 +86,13 @@ def _url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def _run(
-    http: _Http, listener: socket.socket, settings: Settings, pipeline: Pipeline, ready: Ready | None
-) -> None:
+async def _run(http: _Http, listener: socket.socket, services: Services, ready: Ready | None) -> None:
+    settings = services.settings
     if settings.kafka:
         await topics.ensure_topic(settings)
     helpers = [asyncio.create_task(_announce(http, _url(listener), ready))]
     if settings.kafka and not settings.clickhouse:
-        helpers.append(asyncio.create_task(_host_worker(settings, pipeline)))
+        helpers.append(asyncio.create_task(_host_worker(services)))
     serving = asyncio.create_task(http.serve([listener]))
     # A helper ends only by failing, and then takes the server with it.
     ended, _ = await asyncio.wait([serving, *helpers], return_when=asyncio.FIRST_COMPLETED)
@@ -111,12 +113,14 @@ async def _announce(http: _Http, url: str, ready: Ready | None) -> None:
     await asyncio.Event().wait()
 
 
-async def _host_worker(settings: Settings, pipeline: Pipeline) -> None:
+async def _host_worker(services: Services) -> None:
     """chDB belongs to one process, so with Kafka the worker runs here."""
     # Faust is slow to import, and no other mode needs it.
     from hushtrace.processors import worker
 
     try:
-        await worker.run_worker(settings, pipeline)
+        await worker.run_worker(
+            services.settings, services.pipeline, WorkerMetrics(services.metrics.registry)
+        )
     finally:
         worker.exit_within(worker.CLOSE_SECONDS)

@@ -7,18 +7,22 @@ import threading
 import uuid
 
 import clickhouse_connect
+import httpx
 import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from faust.transport.consumer import Consumer
+from prometheus_client import CollectorRegistry
 
 from hushtrace.processors import faust_app, worker
+from hushtrace.processors.metrics import WorkerMetrics, endpoint
 from hushtrace.processors.pipeline import Pipeline
-from hushtrace.schemas.settings import Settings
+from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.sinks import topics
 from hushtrace.sinks.store import Store, StoreUnavailable
 from tests.services.clickhouse import ClickHouseServer
-from tests.services.process import free_ports
+from tests.services.process import HOST, free_ports
+from tests.services.server import Server
 
 
 def settings_for(kafka, clickhouse, **more):
@@ -44,11 +48,12 @@ class WatchedPipeline(Pipeline):
     def write(self, batch):
         self.gate.wait(60)
         try:
-            super().write(batch)
+            new = super().write(batch)
         except StoreUnavailable:
             self.refusals += 1
             raise
         self.sizes.append(len(batch))
+        return new
 
 
 def event(number):
@@ -68,9 +73,9 @@ async def send(settings, values, partition=None, **options):
 
 
 @contextlib.asynccontextmanager
-async def running(settings, pipeline):
+async def running(settings, pipeline, metrics=None):
     async with asyncio.timeout(90), asyncio.TaskGroup() as group:
-        task = group.create_task(worker.run_worker(settings, pipeline))
+        task = group.create_task(worker.run_worker(settings, pipeline, metrics))
         yield
         task.cancel()
 
@@ -144,6 +149,54 @@ def test_a_poison_record_is_a_dead_letter_and_its_neighbours_are_stored(settings
     assert_runs_stored(clickhouse_url, settings, 6)
     sources = column(clickhouse_url, settings, "SELECT DISTINCT source FROM dead_letters")
     assert sources == [f"{settings.topic}/2/1", f"{settings.topic}/2/2"]
+
+
+def test_metrics_show_health_lag_redelivery_drops_and_dead_letters(settings, monkeypatch):
+    monkeypatch.setattr(worker, "PROBE_SECONDS", 0.2)
+    metrics, pipeline = WorkerMetrics(CollectorRegistry()), WatchedPipeline(settings)
+    pipeline.gate.clear()
+    drops = b'{"event": "events_dropped", "run_id": "run_0", "dropped_events": 7}'
+
+    def value(name, **labels):
+        return metrics.registry.get_sample_value(f"hushtrace_worker_{name}", labels)
+
+    async def scenario(http):
+        assert (http.get("/healthz").status_code, value("healthy")) == (503, 0)
+        await send(settings, [event(0), event(1), drops, b"{no"], partition=2)
+        async with running(settings, pipeline, metrics):
+            await until(lambda: value("lag_records", partition="2") == 4 and value("healthy"))
+            assert http.get("/healthz").status_code == 200
+            pipeline.gate.set()
+            await until(lambda: value("lag_records", partition="2") == 0)
+            await send(settings, [event(0), event(1), event(2)], partition=2)
+            await drained(settings)
+
+    with endpoint(metrics, HOST, 0) as url, httpx.Client(base_url=url, trust_env=False) as http:
+        asyncio.run(scenario(http))
+        page = http.get("/metrics").text
+    counts = {"events": 6, "redelivered_events": 2, "producer_dropped_events": 7, "dead_letters": 1}
+    for name, count in counts.items():
+        assert f"hushtrace_worker_{name}_total {count}.0" in page
+
+
+def test_workers_on_one_host_share_no_port_and_a_chosen_port_is_never_changed(monkeypatch):
+    ports, metrics = free_ports(2), WorkerMetrics(CollectorRegistry())
+    monkeypatch.setattr("hushtrace.processors.metrics.DEFAULT_PORTS", ports)
+    with contextlib.ExitStack() as stack:
+        urls = [stack.enter_context(endpoint(metrics, HOST, None)) for _ in range(3)]
+        assert urls[:2] == [f"http://{HOST}:{port}" for port in ports]
+        assert len(set(urls)) == 3
+        with pytest.raises(ConfigurationError, match="--port"):
+            stack.enter_context(endpoint(metrics, HOST, ports[0]))
+
+
+def test_a_server_that_hosts_the_worker_shows_its_metrics(settings, tmp_path):
+    def stored():
+        return "hushtrace_worker_events_total 1.0" in server.http.get("/metrics").text
+
+    with Server(tmp_path, kafka=settings.kafka, topic=settings.topic, group=settings.group) as server:
+        server.http.post("/v1/events", content=event(0)).raise_for_status()
+        asyncio.run(asyncio.wait_for(until(stored), 60))
 
 
 def test_a_backlog_comes_in_bounded_batches_and_never_pauses_a_partition(settings, monkeypatch):

@@ -26,8 +26,13 @@ def serve(
 
 
 @app.command()
-def worker() -> None:
+def worker(
+    host: Annotated[str, typer.Option(help="The address for /metrics and /healthz.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="By default, the first free one from 9464.")
+    ] = None,
+) -> None:
     """Run a worker that moves events from Kafka into ClickHouse."""
     from hushtrace.processors.worker import main
 
-    main(load_settings())
+    main(load_settings(), host, port)
