@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PACKAGES := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test lint kafka bench typing constraints
+.PHONY: demo test lint kafka bench chaos typing constraints
 
 demo: .venv/.server
 	$(BIN)/hushtrace demo $(ARGS)
@@ -23,6 +23,9 @@ kafka: .venv/.server
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 # mypy and import-linter cannot follow an editable install's mapping of folders to packages.
 typing: | $(BIN)/python

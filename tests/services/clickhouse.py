@@ -29,20 +29,29 @@ def _recent_server():
 
 
 class ClickHouseServer(Process):
-    """Serves `folder` at `.url`, which outlives `stop()`, `kill()` and `start()`. A context manager."""
+    """Serves `folder` at `.url`, which outlives `stop()`, `kill()` and `start()`. A context manager.
 
-    def __init__(self, folder: Path):
+    `embedded` is the data folder of a stopped `hushtrace serve`, whose store is then the one served.
+    """
+
+    def __init__(self, folder: Path, embedded: Path | None = None):
         folder = Path(folder).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         [port] = free_ports(1)
         self.url = f"http://{HOST}:{port}"
-        if binary := _recent_server():
+        if not embedded and (binary := _recent_server()):
             config = folder / "config.yaml"
             config.write_text(SERVER_CONFIG.format(host=HOST, port=port))
             # Without its watchdog, the process that we signal is the server itself.
             command = ["env", "CLICKHOUSE_WATCHDOG_ENABLE=0", binary, "server", f"--config-file={config}"]
         else:
-            command = [sys.executable, "-P", FRONT, folder / "data", port]
+            command = [
+                sys.executable,
+                "-P",
+                FRONT,
+                embedded / "clickhouse" if embedded else folder / "data",
+                port,
+            ]
         super().__init__(command, folder / "server.log", ready="Ready for connections")
 
     def __enter__(self):
