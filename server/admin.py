@@ -41,7 +41,7 @@ async def create_token(wanted: TokenRequest, caller: Admin, server: Server) -> I
     token = Token(
         id=secrets.token_hex(8),
         role=wanted.role,
-        name=wanted.name,
+        name=wanted.name and server.directory.scrubbed(wanted.name),
         tenant=tenant.name or tenant.hash if tenant else None,
         tenant_hash=tenant.hash if tenant else None,
         created_at=now,

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from hushtrace.privacy.keys import TENANT_FORMAT, Keyring
+from hushtrace.privacy.redaction import Redactor
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import StoreUnavailable
@@ -57,6 +58,7 @@ class Directory:
 
     def __init__(self, control: Control, keyring: Keyring, settings: Settings) -> None:
         self._control, self._keyring = control, keyring
+        self._redactor = Redactor(settings)
         self._shared = settings.clickhouse is not None
         self._root = {_digest(settings.secret("token")): Token(id="root", role="admin")}
         self._tokens: dict[str, Token] = {}
@@ -74,10 +76,16 @@ class Directory:
             return Tenant(given, None)
         return Tenant(self._keyring.tenant(given).tenant_hash, given)
 
+    def scrubbed(self, name: str) -> str:
+        """A name as it may be stored or shown."""
+        return str(self._redactor.clean("name", name, self._keyring.tenant()) or "")
+
     async def learn(self, tenant: Tenant) -> None:
         """Remember a tenant's name: now if the store answers, else when it is back."""
         if tenant.name and tenant.hash not in self._named:
             self._named.add(tenant.hash)
+            if self.scrubbed(tenant.name) != tenant.name:
+                return  # Such a tenant goes by its pseudonym.
             self._unsaved[tenant.hash] = {"name": tenant.name}
             with suppress(StoreUnavailable, TimeoutError):
                 saving = asyncio.wrap_future(self._thread.submit(self._save_names))

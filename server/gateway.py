@@ -78,4 +78,4 @@ async def name_tenant(given: NamedTenant, caller: Writer, server: Server) -> Nam
     if given.tenant_hash not in (None, tenant.hash):
         raise HTTPException(409, "The pseudonym was made under another HUSHTRACE_KEY than the server's")
     await server.directory.learn(tenant)
-    return NamedTenant(name=given.name, tenant_hash=tenant.hash)
+    return NamedTenant(name=server.directory.scrubbed(given.name) or tenant.hash, tenant_hash=tenant.hash)

@@ -1,0 +1,1 @@
+"""Checks on an agent, and on Hushtrace itself."""

@@ -1,0 +1,99 @@
+"""Everything that a stage wrote or said, as bytes to search."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+from urllib.parse import quote
+
+import orjson
+import pyarrow as pa
+from aiokafka import AIOKafkaConsumer, ConsumerRecord
+
+from hushtrace.evals.sentinel.stage import PATIENCE_SECONDS, Stage
+from hushtrace.schemas import records
+from hushtrace.schemas.catalog import EVENT_FIELDS
+from hushtrace.sinks.store import Store
+
+Kind = Literal["table", "dead letters", "kafka", "log", "reply"]
+_SHOWN_RUNS = 25
+_COLUMNS = """
+SELECT table, groupArray(name) AS names FROM system.columns
+WHERE database = currentDatabase() AND default_kind != 'EPHEMERAL' AND table IN (
+    SELECT name FROM system.tables WHERE database = currentDatabase() AND engine != 'View'
+)
+GROUP BY table ORDER BY table
+"""
+
+
+class Place(NamedTuple):
+    kind: Kind
+    name: str
+    values: list[bytes]
+
+
+def call_read_routes(stage: Stage) -> None:
+    """Ask every route that reads, so that its answer is among the replies."""
+    for path, methods in stage.request("GET /api/v1/openapi.json")["paths"].items():
+        if "get" in methods and "{" not in path:
+            stage.request(f"GET {path}", f"{path}?limit=100000")
+    runs = stage.request("GET /api/v1/runs", "/api/v1/runs?limit=100000") or []
+    for run in sorted(runs, key=lambda run: -run["model_calls"] - run["tool_calls"])[:_SHOWN_RUNS]:
+        query = f"{quote(run['run_id'], safe='')}?tenant={quote(run['tenant'], safe='')}"
+        stage.request("GET /api/v1/runs/{run_id}", f"/api/v1/runs/{query}")
+
+
+def columns(store: Store) -> Iterator[Place]:
+    for row in store.query(_COLUMNS):
+        table, names = row["table"], row["names"]
+        texts = ", ".join(f"toString(`{name}`) AS `text of {name}`" for name in names)
+        for name, column in zip(names, store.arrow(f"SELECT {texts} FROM `{table}`").columns, strict=True):
+            values = column.drop_null().cast(pa.binary()).to_pylist()
+            yield Place("dead letters" if table == "dead_letters" else "table", f"{table}.{name}", values)
+
+
+def kafka_fields(stage: Stage) -> Iterator[Place]:
+    """The records of the stage's topics, unpacked, by the event field that holds each value."""
+    fields: defaultdict[str, list[bytes]] = defaultdict(list)
+    for record in asyncio.run(_read_topics(stage)) if stage.settings.kafka else ():
+        if record.topic == stage.settings.topic and (record.partition, record.offset) in stage.foreign:
+            continue
+        fields["record key and headers"].append(repr((record.key, record.headers)).encode())
+        text = record.value or b""
+        with suppress(records.Refused):
+            text = records.unpack(text)
+        for line in text.splitlines():
+            for name, value in _members(line):
+                fields[name].append(value)
+    return (Place("kafka", name, values) for name, values in fields.items())
+
+
+def _members(line: bytes) -> list[tuple[str, bytes]]:
+    with suppress(orjson.JSONDecodeError):
+        event = orjson.loads(line)
+        if isinstance(event, dict) and event.keys() <= EVENT_FIELDS.keys():
+            return [(f"field {name}", orjson.dumps(value)) for name, value in event.items()]
+    return [("line outside the contract", line)]
+
+
+async def _read_topics(stage: Stage) -> list[ConsumerRecord]:
+    found: list[ConsumerRecord] = []
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        async with AIOKafkaConsumer(**stage.settings.kafka_options()) as consumer:
+            names = [name for name in await consumer.topics() if name.startswith(stage.settings.topic)]
+        options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 50}
+        async with AIOKafkaConsumer(*names, **options, **stage.settings.kafka_options()) as consumer:
+            for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
+                while end and await consumer.position(partition) < end:
+                    found += (await consumer.getmany(partition, timeout_ms=200)).get(partition, [])
+    return found
+
+
+def logs(stage: Stage) -> Iterator[Place]:
+    return (Place("log", name, path.read_bytes().splitlines()) for name, path in stage.logs.items())
+
+
+def replies(stage: Stage) -> Iterator[Place]:
+    for route in dict(stage.replies):
+        yield Place("reply", route, [reply for asked, reply in stage.replies if asked == route])
