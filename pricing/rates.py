@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import NamedTuple
 
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, TieredPrices, Usage
+from genai_prices.types import ModelInfo, ModelPrice, TieredPrices, Usage, _reported_usage_keys
 
 TABLE_VERSION = f"genai-prices {version('genai-prices')}"
 _QUARTER_HOUR = 15 * 60 * 10**6
@@ -72,7 +72,7 @@ _tariffs: dict[int, _Tariff] = {}
 def price(model: str, provider: str, at: int, tokens: Tokens, units: Mapping[str, int]) -> Decimal | None:
     """US dollars for a call made `at` (Unix microseconds), or None if that cannot be known."""
     tariff = _tariff(model, provider, at // _QUARTER_HOUR)
-    if tariff is None:
+    if tariff is None or (units and not units.keys() <= _reported_usage_keys()):
         return None
     given, made, read, written, reasoned = tokens
     if units or read + written > given or reasoned > made:

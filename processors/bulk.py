@@ -24,7 +24,8 @@ _RULES: dict[str, dict[str, Any]] = {
     name: TypeAdapter(spec.annotation).json_schema()
     for name, spec in FIELDS.items()
     if spec.type in (str, int, float, bool) and spec.privacy not in (Privacy.CONTENT, Privacy.REASONING)
-} | {"event": {"enum": list(MODELS)}, "time": {"pattern": _RFC_3339}}
+}
+_RULES |= {"event": {"enum": list(MODELS)}, "time": {"pattern": _RFC_3339}, "event_id": _RULES["run_id"]}
 
 
 class BulkReader:

@@ -103,12 +103,7 @@ class Ledger:
             return old._replace(deleted=True, version=version | (_WITHDRAWN if old.version >> 56 else 0))
         row = self._charge(key, claims[0] if len(claims) == 1 else max(claims, key=_credibility), version)
         if old:
-            if (old.name, old.provider, old.time, old[_USAGE]) == (
-                row.name,
-                row.provider,
-                row.time,
-                row[_USAGE],
-            ):
+            if old.price_table_version != row.price_table_version and _priced(old) == _priced(row):
                 row = row._replace(**{name: getattr(old, name) for name in _PRICE})
             if row[_FACTS] == old[_FACTS]:
                 return None
@@ -149,6 +144,11 @@ class Ledger:
             self.cost_usd += row.amount * sign
         self.input_tokens += row.input_tokens * sign
         self.output_tokens += row.output_tokens * sign
+
+
+def _priced(row: Charge) -> tuple[object, ...]:
+    """What a price follows from. While this stands, a newer price table leaves the row alone."""
+    return row.span_id, row.name, row.provider, row.time, row.estimated, row[_USAGE]
 
 
 def _credibility(attempt: Attempt) -> tuple[int, int, str]:

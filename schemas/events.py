@@ -1,7 +1,8 @@
 """The event contract.
 
 Events are typed dictionaries because pydantic validates them twice as fast as models, and Arrow
-reads them as they are. An optional field may be absent or null. A new version only adds fields.
+reads them as they are. An optional field may be absent, null or empty.
+A new version only adds fields.
 """
 
 from typing import Annotated, Literal, Required
@@ -24,6 +25,7 @@ from hushtrace.schemas.fields import (
     Pseudonym,
     Reasoning,
     References,
+    RunId,
     Temperature,
     TraceId,
     Units,
@@ -62,7 +64,7 @@ class Envelope(TypedDict, total=False):
     """Unique within the run. Derived from the event's content when missing."""
     time: Annotated[AwareDatetime, Privacy.SAFE] | None
     """When it happened; for an event that ends a span, the end. The time of receipt when missing."""
-    run_id: Required[Id]
+    run_id: Required[RunId]
     tenant_hash: Pseudonym | None
     subject_hash: Pseudonym | None
     trace_id: TraceId | None

@@ -44,14 +44,15 @@ class Privacy(StrEnum):
         return {**handler(schema), "x-privacy": self.value}
 
 
-Id = Annotated[str, Field(min_length=1, max_length=MAX_ID), Privacy.ID]
+Id = Annotated[str, Field(max_length=MAX_ID), Privacy.ID]
+RunId = Annotated[str, Field(min_length=1, max_length=MAX_ID), Privacy.ID]
 Name = Annotated[str, Field(max_length=MAX_NAME), Privacy.NAME]
 Code = Annotated[str, Field(max_length=MAX_CODE), Privacy.CODE]
 Pseudonym = Annotated[str, Field(max_length=MAX_ID), Privacy.PSEUDONYM]
 Digest = Annotated[str, Field(max_length=160), Privacy.DIGEST]
 Excerpt = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.CONTENT]
 Reasoning = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.REASONING]
-TraceId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", max_length=32), Privacy.SAFE]
+TraceId = Annotated[str, Field(pattern="^([0-9a-f]{32})?$", max_length=32), Privacy.SAFE]
 
 Flag = Annotated[bool, Field(strict=True), Privacy.SAFE]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT), Privacy.SAFE]

@@ -65,6 +65,10 @@ class GroupCommit:
                 done.set_result(None)
 
 
+def _keyed_lines(batch: Batch) -> list[tuple[bytes, bytes]]:
+    return [(records.partition_key(event), records.dumps(event)) for event in batch.events]
+
+
 class KafkaDelivery:
     """Events go to Kafka, so a store outage stops none. Dead letters go to the store if it answers."""
 
@@ -73,8 +77,8 @@ class KafkaDelivery:
         self._dead_letters = GroupCommit(pipeline)
 
     async def deliver(self, batch: Batch) -> None:
-        if batch.events:
-            await self._kafka.write((records.partition_key(e), records.dumps(e)) for e in batch.events)
+        if batch:
+            await self._kafka.write(await asyncio.to_thread(_keyed_lines, batch))
         if batch.refusals:
             with suppress(StoreUnavailable, TimeoutError):
                 async with asyncio.timeout(DEAD_LETTER_SECONDS):

@@ -96,6 +96,7 @@ def test_redelivery_keeps_the_stored_price(harness, monkeypatch):
     before = harness.snapshot()
 
     monkeypatch.setattr("hushtrace.processors.bills.price", lambda *_: Decimal(7))
+    monkeypatch.setattr("hushtrace.processors.bills.TABLE_VERSION", "newer")
     harness.restart()
     harness.send(event)
 
