@@ -39,7 +39,10 @@ class Pipeline:
         After `StoreUnavailable`, writing it again is safe.
         """
         with self._lock:
-            new = self._write_events(batch) if batch or self._unsure else 0
+            # No event is stored while an earlier write is unfinished, since `recover` finds only the last.
+            if self._unsure:
+                self._write_events(Batch())
+            new = self._write_events(batch) if batch else 0
             self.store.insert("dead_letters", row_table(batch.refusals))
         return new
 

@@ -79,6 +79,27 @@ def test_recovery_finishes_a_write_that_nobody_sends_again(harness, monkeypatch,
     assert harness.snapshot() == expected
 
 
+def test_recovery_finishes_every_write_that_failed_before_the_crash(harness, monkeypatch):
+    insert = harness.store.insert
+
+    def without_ledger(table, rows):
+        if table == "ledger_rows":
+            raise StoreUnavailable("no space")
+        insert(table, rows)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(harness.store, "insert", without_ledger)
+        for seed in 1, 2:
+            with pytest.raises(StoreUnavailable):
+                harness.send(*traffic(150, seed, open_runs=4))
+    harness.restart()
+    harness.pipeline.recover()
+
+    assert harness.one("SELECT sum(input_tokens) AS n FROM cost_ledger") == harness.one(
+        "SELECT sum(input_tokens) AS n FROM agent_events"
+    )
+
+
 def test_two_workers_that_take_turns_at_one_run_agree(harness):
     events = events_of(3)
     harness.send(*events)
