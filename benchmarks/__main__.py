@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-NAMES = ["producer", "worker", "long_run"]
+NAMES = ["producer", "worker", "long_run", "scrubbing"]
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -26,9 +26,16 @@ def redact_nested(
         for event in events:
             if entries := event.get(field):
                 event[field] = redactor.clean(field, entries, keyring.by_hash(event["tenant_hash"]))
+    if "usage" in fields:
+        for event in events:
+            if (usage := event.get("usage")) and usage.get("units"):
+                usage["units"] = redactor.clean(
+                    "units", usage["units"], keyring.by_hash(event["tenant_hash"])
+                )
 
 
 def redact_columns(table: pa.Table, redactor: Redactor, keyring: Keyring) -> pa.Table:
+    table = _redact_tenants(table, redactor, keyring)
     tenants = table["tenant_hash"]
     for field in _TEXT.intersection(table.column_names) - {"tenant_hash"}:
         column = table[field].chunk(0)
@@ -41,6 +48,21 @@ def redact_columns(table: pa.Table, redactor: Redactor, keyring: Keyring) -> pa.
             )
             table = table.set_column(table.column_names.index(field), field, column)
     return table
+
+
+def _redact_tenants(table: pa.Table, redactor: Redactor, keyring: Keyring) -> pa.Table:
+    """A tenant's pseudonym that holds personal data or a credential is really its name."""
+    column = table["tenant_hash"].chunk(0)
+    names = [
+        text
+        for text in _suspects(column, "tenant_hash", redactor)
+        if redactor.clean("tenant_hash", text, keyring.by_hash(text)) != text
+    ]
+    if not names:
+        return table
+    pseudonyms = pa.array([keyring.tenant(name).tenant_hash for name in names])
+    column = pc.coalesce(pseudonyms.take(pc.index_in(column, pa.array(names))), column)
+    return table.set_column(table.column_names.index("tenant_hash"), "tenant_hash", column)
 
 
 def _suspects(column: pa.Array, field: str, redactor: Redactor) -> list[str]:

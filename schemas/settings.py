@@ -4,12 +4,13 @@ import os
 import secrets
 import ssl
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_data_path
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ImportString, ValidationError
 
 _Words = Annotated[
     tuple[str, ...], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)
@@ -38,6 +39,8 @@ class Settings(BaseModel):
     """Attributes whose text is kept, scrubbed, at the `metadata` level."""
     scrub_patterns: _Lines = ()
     """Further regular expressions (RE2) to scrub, one a line."""
+    scrubber: ImportString[Callable[[str], str]] | None = None
+    """Your own function from text to scrubbed text, or its `module:function`."""
 
     clickhouse: str | None = Field(None, pattern=r"^https?://[^/\s]+", repr=False)
     database: str = Field("hushtrace", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
