@@ -2,7 +2,8 @@
 
 Each measurement is a fresh process that exports to a sink on loopback. The two take turns, and the best
 round counts. OpenTelemetry is given the arguments and the result as JSON attributes, and a queue long
-enough to lose nothing; Hushtrace makes keyed digests of both.
+enough to lose nothing; Hushtrace makes keyed digests of both. A second table sets a failing backend beside a
+healthy one.
 """
 
 import json
@@ -12,6 +13,7 @@ import sys
 import time
 
 CALLS, ROUNDS = 10_000, 5
+OUTAGE_CALLS, OUTAGE_ROUNDS = 100_000, 2
 RESULT = [{"id": "in_1", "total": 120}]
 MEASURES = {
     "caller": "Caller's thread, CPU µs a call",
@@ -69,6 +71,44 @@ def measure(sdk, url):
     return {"caller": caller / CALLS * 1e6, "process": process / CALLS * 1e6, "setup": (ready - began) * 1e3}
 
 
+def outage(url):
+    """The caller's cost and the process's peak memory, over enough calls to pile up a backlog."""
+    import resource
+
+    work, _ = hushtrace(url)
+    began = time.thread_time()
+    for _ in range(OUTAGE_CALLS // CALLS):
+        work()
+    caller = (time.thread_time() - began) / OUTAGE_CALLS * 1e6
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"caller": caller, "memory": peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)}
+
+
+def compare_outages(url, environment):
+    import socket
+
+    with socket.socket() as absent, socket.create_server(("127.0.0.1", 0)) as hanging:
+        absent.bind(("127.0.0.1", 0))
+        urls = {"Healthy": url, "Flapping": f"{url}/flapping"} | {
+            name: f"http://127.0.0.1:{port.getsockname()[1]}"
+            for name, port in (("Absent", absent), ("Hanging", hanging))
+        }
+        rounds = {name: [] for name in urls}
+        for _ in range(OUTAGE_ROUNDS):
+            for name, results in rounds.items():
+                command = [sys.executable, "-P", __file__, urls[name]]
+                output = subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL)
+                results.append(json.loads(output))
+    best = {
+        name: [min(r[k] for r in results) for k in ("caller", "memory")] for name, results in rounds.items()
+    }
+    heading = f"Backend, best of {OUTAGE_ROUNDS} × {OUTAGE_CALLS:,} calls"
+    print(f"\n{heading:38}{'Caller, µs':>10}{'Ratio':>8}{'Peak MiB':>10}{'Ratio':>8}")
+    for name, (caller, memory) in best.items():
+        cost, size = best["Healthy"]
+        print(f"{name:38}{caller:10.1f}{caller / cost:7.2f}×{memory:10.1f}{memory / size:7.2f}×")
+
+
 def start_sink():
     # Imported here, so that the measured processes pay for their own HTTP modules.
     import threading
@@ -80,7 +120,8 @@ def start_sink():
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
             reply = b"" if self.path == "/v1/traces" else b'{"accepted": 1, "rejected": 0}'
-            self.send_response(200)
+            down = self.path.startswith("/flapping") and time.monotonic() % 0.4 < 0.2
+            self.send_response(503 if down else 200)
             self.send_header("Content-Length", str(len(reply)))
             self.end_headers()
             self.wfile.write(reply)
@@ -106,7 +147,12 @@ def main():
             for sdk, results in rounds.items():
                 command = [sys.executable, "-P", __file__, sdk, url]
                 results.append(json.loads(subprocess.check_output(command, env=environment)))
+        report(rounds)
+        compare_outages(url, environment)
         sink.shutdown()
+
+
+def report(rounds):
     heading = f"Best of {ROUNDS} rounds of {CALLS:,} tool calls"
     print(f"{heading:38}{'Hushtrace':>10}{'OpenTelemetry':>15}{'Ratio':>8}")
     for name, title in MEASURES.items():
@@ -117,5 +163,7 @@ def main():
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         print(json.dumps(measure(*sys.argv[1:])))
+    elif len(sys.argv) == 2:
+        print(json.dumps(outage(sys.argv[1])))
     else:
         main()

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from enum import Enum
-from hashlib import blake2s
 from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import orjson
 from pydantic import BaseModel
+
+from hushtrace.privacy.media import describe
 
 MAX_NODES = 100_000
 """The most values that are visited in Python. What orjson encodes by itself has no limit."""
@@ -56,8 +57,7 @@ def _simplify(value: Any) -> Any:
         return sorted(value)
     if isinstance(value, Enum):
         return value.value
-    data = memoryview(value)  # Raises TypeError for all but bytes, arrays and the like.
-    return {"bytes": data.nbytes, "blake2s": blake2s(data.tobytes()).hexdigest()}
+    return describe(memoryview(value).tobytes())  # Raises TypeError for all but bytes, arrays and the like.
 
 
 class _Walk:

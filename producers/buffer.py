@@ -7,7 +7,7 @@ only at calls and loops, never within `x.n += 1`.
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from queue import Empty, SimpleQueue
@@ -22,10 +22,14 @@ Render = Callable[[], bytes]
 
 SLOT_BYTES = 256
 """What a plain event takes while it waits for the packer. A heavier one fills several slots."""
-_DETAIL_SHARE = 0.75
+DETAIL_SHARE = 0.75
 _LINGER, _NAP, _IDLE = 0.25, 0.01, 1.0
 # Compressing hands the interpreter back to a busy agent for 5 ms, so a backlog is packed in large pieces.
 _LARGEST_BATCH = 4 << 20
+
+
+def new_span_ids() -> Iterator[int]:
+    return count(int.from_bytes(os.urandom(8)) >> 1)
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,13 @@ class Buffer:
         self._transports: list[Transport] = []
         self._warnings, self._warning = warnings, ""
         self.reset()
-        self._start()
+        if not lifecycle.becoming_child():
+            self._start()
         lifecycle.watch(self)
 
     def reset(self) -> None:
         """Start empty and without threads, as a forked child must."""
-        self.span_ids = count(int.from_bytes(os.urandom(8)) >> 1)
+        self.span_ids = new_span_ids()
         self._queue: SimpleQueue[Any] = SimpleQueue()
         # A child keeps its parent's transport, unused: collecting it would shut sockets that they share.
         self._transports.append(self._connect())
@@ -80,7 +85,7 @@ class Buffer:
     def _start(self) -> None:
         try:
             self._unstarted.pop()
-            self._limit = int(self._max_bytes * _DETAIL_SHARE)
+            self._limit = int(self._max_bytes * DETAIL_SHARE)
             for name, target in ("hushtrace-packer", self._pack), (THREAD_NAME, self._sender.run):
                 threading.Thread(target=target, name=name, daemon=True).start()
             lifecycle.close_with_child()
@@ -109,7 +114,7 @@ class Buffer:
             return False
         if self._unstarted:
             self._start()
-        return used < self._max_bytes * (1 if vital else _DETAIL_SHARE)
+        return used < self._max_bytes * (1 if vital else DETAIL_SHARE)
 
     def discard(
         self, render: Render, origin: Origin, weight: int, vital: bool = False, usage: bool = False

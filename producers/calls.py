@@ -1,11 +1,16 @@
 """Calls to models and tools. Each attempt is a span; the attempts of one call share a `call_id`."""
 
 from hashlib import blake2s
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from hushtrace.pricing.responses import read_response
+from hushtrace.privacy.digests import canonical
+from hushtrace.privacy.media import find_media, may_hold_media
+from hushtrace.producers.reasoning import split_reasoning
 from hushtrace.producers.spans import ABSENT, Span
 from hushtrace.producers.values import UNNAMED
+from hushtrace.schemas.fields import MAX_ENTRIES
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -127,14 +132,23 @@ class ModelCall(Call):
             return
         self._note(**facts)
         self._use(usage)
+        if self.run._values.keeps_reasoning and (data := canonical(response)):
+            self._note(reasoning_excerpt=split_reasoning(data)[1] or None)
 
     def result(
-        self, value: Any = ABSENT, *, stop_reason: str | None = None, response_id: str | None = None
+        self,
+        value: Any = ABSENT,
+        *,
+        stop_reason: str | None = None,
+        response_id: str | None = None,
+        reasoning: str | None = None,
     ) -> None:
         """Keep a digest of the answer, and what `record` would have found beside it."""
         if value is not ABSENT:
             self._result_digest = self._digest(value, "output_excerpt")
         self._note(stop_reason=stop_reason, response_id=response_id)
+        if self.run._values.keeps_reasoning:
+            self._note(reasoning_excerpt=reasoning)
 
     def _returned(self, value: Any) -> None:
         self.record(value)
@@ -188,6 +202,12 @@ class ToolCall(Call):
 
     def _returned(self, value: Any) -> None:
         self.result(value)
+
+    def _find_media(self, data: bytes) -> None:
+        if may_hold_media(data):
+            digest, media = self.run._key.digest, islice(find_media(data), MAX_ENTRIES + 1)
+            if found := {digest(part.hash.encode()): f"{part.type};{part.size}" for part in media}:
+                self._note(media=(self._outcome or {}).get("media", {}) | found)
 
     def _end(self) -> None:
         run, outcome = self.run, self._outcome

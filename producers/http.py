@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import orjson
 
+from hushtrace.producers.origins import refusal_notices
 from hushtrace.producers.sender import Transport, Unavailable, Warnings
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import ConfigurationError, Settings
@@ -76,23 +77,34 @@ class HttpTransport:
         self._client, self._warnings = Client(settings, _SEND_SECONDS), warnings
 
     def send(self, record: bytes) -> int:
+        refused, places = self._post(record)
+        if refused and (notices := refusal_notices(records.unpack(record).split(b"\n"), refused, places)):
+            self._post(records.pack(notices))
+        return refused
+
+    def _post(self, record: bytes) -> tuple[int, list[int]]:
+        """How many lines were refused for good, and the places of those that the server named."""
         headers = {"Content-Type": "application/x-ndjson", "Content-Encoding": "zstd"}
         status, reply = self._client.post("/v1/events", record, headers)
         server = f"the server at {self._client.address}"
         if status not in (401, 403) and "accepted" in reply and isinstance(reply.get("rejected"), int):
-            for error in reply.get("errors", [])[:10]:
+            errors = reply.get("errors", [])
+            for error in errors[:10]:
                 self._warnings.once(f"{server} refused an event: {error.get('field')}: {error.get('reason')}")
-            return int(reply["rejected"])
-        lines = records.unpack(record).split(b"\n")
-        if status == 413 and len(lines) > 1:  # A proxy may allow less than the gateway does.
-            half = len(lines) // 2
-            return self.send(records.pack(lines[:half])) + self.send(records.pack(lines[half:]))
+            return reply["rejected"], [error["line"] - 1 for error in errors if "line" in error]
+        if status in (400, 413, 422):  # The fault is in this record, so waiting would hold up the rest.
+            lines = records.unpack(record).split(b"\n")
+            if status == 413 and (half := len(lines) // 2):  # A proxy may allow less than the gateway does.
+                first, second = (self._post(records.pack(part)) for part in (lines[:half], lines[half:]))
+                return first[0] + second[0], first[1] + [half + place for place in second[1]]
+            self._warnings.once(f"events are being lost, as {server} refused a whole request (HTTP {status})")
+            return len(lines), list(range(len(lines)))
         if status in (401, 403):
             advice = "set HUSHTRACE_TOKEN to a valid token that may ingest for this tenant"
         else:
             advice = "check that HUSHTRACE_URL names a Hushtrace server"
-        self._warnings.once(f"events are being lost, as {server} took none (HTTP {status}): {advice}")
-        return len(lines)
+        self._warnings.once(f"events are waiting, as {server} takes none (HTTP {status}): {advice}")
+        raise Unavailable(f"HTTP {status} from {self._client.address}")
 
     def close(self) -> None:
         self._client.close()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, ProducerClosed
 from aiokafka.partitioner import murmur2
 
-from hushtrace.producers.sender import THREAD_NAME, Unavailable
+from hushtrace.producers.sender import THREAD_NAME, Unavailable, packed
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import Settings
 
@@ -23,15 +23,6 @@ _STOP_SECONDS = 1.0
 @lru_cache(4096)
 def _hash(key: bytes) -> int:
     return int(murmur2(key)) & 0x7FFFFFFF
-
-
-def _records(lines: list[bytes]) -> Iterator[bytes]:
-    first = size = 0
-    for end, line in enumerate(lines, 1):
-        size += len(line) + 1
-        if size >= records.TARGET_BYTES or end == len(lines):
-            yield records.pack(lines[first:end])
-            first, size = end, 0
 
 
 class KafkaWriter:
@@ -71,7 +62,7 @@ class KafkaWriter:
             partitions[_hash(key) % count].append(line)
         acks = []
         for partition, lines in partitions.items():
-            for record in _records(lines):
+            for record in packed(lines):
                 acks.append(await producer.send(self._topic, record, partition=partition))
                 # Read each failure, or asyncio logs the ones that nobody is waiting for any more.
                 acks[-1].add_done_callback(lambda ack: ack.cancelled() or ack.exception())

@@ -2,7 +2,10 @@
 
 import os
 from datetime import UTC, datetime
+from hashlib import blake2s
 from typing import Any
+
+import orjson
 
 from hushtrace.schemas.events import SCHEMA_VERSION
 from hushtrace.schemas.records import dumps
@@ -61,3 +64,27 @@ def _notice(origin: Origin) -> bytes:
         "dropped_usage": after[1] - before[1],
     }
     return origin.line(notice) if after != before else b""
+
+
+def refusal_notices(lines: list[bytes], refused: int, places: list[int]) -> list[bytes]:
+    """`events_dropped` lines for events that the server refused. Sending them twice counts them once.
+
+    The server names only the first refused lines. The rest are put down to the tenant's overflow run.
+    """
+    named = [lines[place] for place in places if 0 <= place < len(lines)]
+    notices = []
+    for line in named:
+        event = orjson.loads(line)
+        if event["event"] != "events_dropped":
+            usage = "usage" in event or event["event"] == "model_call_completed"
+            run = {name: event[name] for name in ("run_id", "trace_id", "subject_hash") if name in event}
+            notices.append(_refusal(event, line, dropped_events=1, dropped_usage=int(usage), **run))
+    if named and refused > len(named):
+        rest = refused - len(named)
+        notices.append(_refusal(event, b"".join(lines), dropped_events=rest, run_id=OVERFLOW_RUN))
+    return notices
+
+
+def _refusal(event: dict[str, Any], seed: bytes, **fields: Any) -> bytes:
+    notice = {"event": "events_dropped", "event_id": f"{blake2s(seed, digest_size=8).hexdigest()}.d"}
+    return dumps(notice | {name: event.get(name) for name in ("tenant_hash", "time")} | fields)

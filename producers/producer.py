@@ -4,29 +4,26 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
-from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey, agent_keyring
-from hushtrace.privacy.redaction import Redactor
+from hushtrace.privacy.keys import TenantKey
 from hushtrace.producers.buffer import Buffer, Stats
 from hushtrace.producers.http import HttpTransport, NamingTenants
-from hushtrace.producers.runs import Run, RunOptions
+from hushtrace.producers.recorder import DEFAULT_BUFFER_BYTES, REMEMBERED_TENANTS, Recorder
+from hushtrace.producers.runs import Run
 from hushtrace.producers.sender import Transport, Warnings
-from hushtrace.producers.values import Values
-from hushtrace.schemas.settings import ConfigurationError, Settings
-
-DEFAULT_BUFFER_BYTES = 32 << 20
-MIN_BUFFER_BYTES = 64 << 10
-_REMEMBERED_TENANTS = 4096
+from hushtrace.schemas.settings import Settings
 
 
-class Producer:
+class Producer(Recorder):
     """Records runs and delivers them in the background. Make one for the whole process.
 
     Keywords are the fields of `Settings`; what is not given comes from `HUSHTRACE_*` variables.
     Construction raises `ConfigurationError` for a wrong or missing setting. Recording never raises or waits.
     `transport` makes a transport to use in place of Kafka or HTTP.
     """
+
+    _buffer: Buffer
 
     def __init__(
         self,
@@ -36,23 +33,12 @@ class Producer:
         transport: Callable[[], Transport] | None = None,
         **keywords: Any,
     ) -> None:
-        if not isinstance(buffer_bytes, int) or buffer_bytes < MIN_BUFFER_BYTES:
-            raise ConfigurationError(f"buffer_bytes must be a whole number, at least {MIN_BUFFER_BYTES:,}")
-        if settings is None or keywords:
-            settings = Settings.load(**(dict(settings or {}) | keywords))
-        self._keyring = agent_keyring(settings.secret("key"))
-        self._values = Values(Redactor(settings))
-        self._tenants: dict[str, tuple[TenantKey, bool]] = {}
-        self._new_names: deque[dict[str, str]] = deque(maxlen=_REMEMBERED_TENANTS)
+        super().__init__(settings, buffer_bytes, keywords)
+        self._new_names: deque[dict[str, str]] = deque(maxlen=REMEMBERED_TENANTS)
         warnings = Warnings()
-        connect = transport or partial(_connect, settings, self._new_names, warnings)
-        self._buffer = Buffer(connect, buffer_bytes, warnings)
+        transport = transport or partial(connect, self._settings, self._new_names, warnings)
+        self._buffer = Buffer(transport, buffer_bytes, warnings)
         weakref.finalize(self, self._buffer.release).atexit = False
-
-    def run(self, name: str, **options: Unpack[RunOptions]) -> Run:
-        """A run, for `with`, `async with` or as a decorator. Inside another run, it is a sub-agent."""
-        self._values.invalid += len(options.keys() - RunOptions.__optional_keys__)
-        return Run(self, name, options)
 
     def flush(self, timeout: float = 5) -> bool:
         """Wait for delivery. False on timeout, or if any event was lost since the previous flush."""
@@ -71,26 +57,18 @@ class Producer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _tenant_key(self, tenant: object) -> tuple[TenantKey, bool]:
-        """The tenant's key, and whether this producer may record for it."""
-        try:
-            name = "" if tenant is None else str(tenant)
-            return self._tenants.get(name) or self._meet(name)
-        except Exception:
-            self._buffer.warn("runs are dropped, as their tenant is not one that HUSHTRACE_KEY serves")
-            return self._keyring.tenant(), False
+    def _intake(self, parent: Run | None, allowed: bool) -> Callable[..., None]:
+        return self._buffer.put if allowed else self._buffer.discard
 
     def _meet(self, name: str) -> tuple[TenantKey, bool]:
-        key = self._keyring.tenant(name)
-        shown = name or (DEFAULT_TENANT if isinstance(self._keyring, Keyring) else None)
-        if shown and self._values.clean("name", shown, key) == shown:
+        key, _ = known = super()._meet(name)
+        if shown := self._shown(name, key):
             self._new_names.append({"name": shown, "tenant_hash": key.tenant_hash})
-        if len(self._tenants) >= _REMEMBERED_TENANTS:
-            self._tenants.clear()
-        return self._tenants.setdefault(name, (key, True))
+        return known
 
 
-def _connect(settings: Settings, names: deque[dict[str, str]], warnings: Warnings) -> Transport:
+def connect(settings: Settings, names: deque[dict[str, str]], warnings: Warnings) -> Transport:
+    """The transport that the settings ask for. It tells the server the tenants that turn up in `names`."""
     transport: Transport
     if settings.kafka:
         # Importing aiokafka takes as long as all the rest.

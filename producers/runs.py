@@ -14,7 +14,7 @@ from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, Span
 from hushtrace.producers.values import UNNAMED, Moment
 
 if TYPE_CHECKING:
-    from hushtrace.producers.producer import Producer
+    from hushtrace.producers.recorder import Recorder
 
 References = Mapping[str, str | int | None] | Iterable[str]
 """Ids with their versions, or ids alone."""
@@ -134,7 +134,7 @@ class Run(Span):
     _KINDS = ("run_started", "run_finished")
 
     def __init__(
-        self, producer: "Producer", name: str, options: RunOptions, parent: Span | None = None
+        self, producer: "Recorder", name: str, options: RunOptions, parent: Span | None = None
     ) -> None:
         self._again: Callable[[], Run] | None = partial(Run, producer, name, options, parent)
         self._producer, self._buffer, self._values = producer, producer._buffer, producer._values
@@ -142,9 +142,9 @@ class Run(Span):
         tenant = options.get("tenant")
         self._tenant: object = parent.run._tenant if parent and tenant is None else tenant
         self._key, allowed = producer._tenant_key(self._tenant)
-        self._put = self._buffer.put if allowed else self._buffer.discard
         if parent and parent.run._key.tenant_hash != self._key.tenant_hash:
             parent = None
+        self._put: Callable[..., None] = producer._intake(parent.run if parent else None, allowed)
         Span.__init__(self, self)
         self._parent = self._previous = self._scope = self.step_number = None
         self._last_step = 0

@@ -4,6 +4,7 @@ import logging
 import random
 import threading
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -32,6 +33,16 @@ class Transport(Protocol):
         """Deliver the record, and return how many of its events were refused for good."""
 
     def close(self) -> None: ...
+
+
+def packed(lines: list[bytes]) -> Iterator[bytes]:
+    """The lines as records of about the target size."""
+    first = size = 0
+    for end, line in enumerate(lines, 1):
+        size += len(line) + 1
+        if size >= records.TARGET_BYTES or end == len(lines):
+            yield records.pack(lines[first:end])
+            first, size = end, 0
 
 
 class Warnings:

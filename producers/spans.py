@@ -14,6 +14,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from hushtrace.privacy.digests import canonical
+from hushtrace.privacy.media import SHORTEST
+from hushtrace.producers.reasoning import split_reasoning
 from hushtrace.producers.values import Moment
 
 if TYPE_CHECKING:
@@ -90,7 +92,8 @@ class Span:
         run = self.run
         clean = partial(run._values.clean, "attributes", key=run._key)
         known = (self._outcome or {}).get("attributes") or (self._fields or {}).get("attributes", {})
-        self._note(attributes=known | (clean(attributes) or {}) | more)
+        extra = attributes if type(attributes) is dict else clean(attributes) or {}
+        self._note(attributes={**known, **extra, **more})
 
     def fail(self, code: str = "error", message: str | None = None) -> None:
         """Mark a failure that did not raise. The message is kept only at the `summary` level."""
@@ -179,7 +182,7 @@ class Span:
     def _describe(self, at: Moment | None, **given: Any) -> None:
         """Take the optional fields that both events carry."""
         run = self.run
-        if fields := run._values.fields(run._key, given):
+        if fields := self._cleaned(given, None):
             self._fields = fields
             self._weight += _weigh(fields)
         if at is not None:
@@ -187,7 +190,18 @@ class Span:
 
     def _note(self, **given: Any) -> None:
         """Take fields for the ending event."""
-        self._keep(self.run._values.fields(self.run._key, given))
+        self._keep(self._cleaned(given, self._outcome or self._fields))
+
+    def _cleaned(self, given: dict[str, Any], before: dict[str, Any] | None) -> dict[str, Any]:
+        """The fields that survive cleaning, with a count of the entries that their maps had no room for."""
+        fields = self.run._values.fields(self.run._key, given)
+        lost = 0
+        for name, kept in fields.items():
+            if type(kept) is dict and type(given[name]) in (dict, list, tuple):
+                lost += len(given[name]) - len(kept)
+        if lost > 0:
+            fields["dropped_fields"] = lost + (before or {}).get("dropped_fields", 0)
+        return fields
 
     def _keep(self, fields: dict[str, Any]) -> None:
         if fields and not self._ended:
@@ -202,8 +216,13 @@ class Span:
             run._values.invalid += 1
             return None
         if run._values.keeps_content and excerpt:
-            self._excerpt(excerpt, value if isinstance(value, str) else data.decode())
+            self._excerpt(excerpt, value if isinstance(value, str) else split_reasoning(data)[0] or None)
+        if len(data) > SHORTEST:
+            self._find_media(data)
         return run._key.digest(data)
+
+    def _find_media(self, data: bytes) -> None:
+        """Only a tool call has a field for media."""
 
     def _excerpt(self, field: str, text: object) -> None:
         if self.run._values.keeps_content:

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from hushtrace.privacy.keys import TenantKey
+from hushtrace.privacy.media import without_media
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.schemas.catalog import FIELDS
 from hushtrace.schemas.fields import MAX_NAME, Privacy
@@ -32,6 +33,7 @@ class Values:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self.keeps_content = redactor.keeps_content
+        self.keeps_reasoning = redactor.keeps_reasoning
         self.invalid = 0
         # Names and codes repeat, and scrubbing one costs more than the rest of a span.
         self.names: set[str] = set()
@@ -76,6 +78,8 @@ class Values:
             return _validator(field)(value)
         if spec.type is str:
             text = str(value)
+            if spec.privacy in (Privacy.CONTENT, Privacy.REASONING):
+                text = without_media(text)
             return self._redactor.clean(field, text, key) if text else None
         if not isinstance(value, Mapping):
             value = dict.fromkeys([value] if isinstance(value, str) else value)

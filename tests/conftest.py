@@ -8,6 +8,7 @@ import pytest
 from tests.services import containers
 from tests.services.clickhouse import ClickHouseServer
 from tests.services.kafka import KafkaCluster
+from tests.services.postgres import postgres_server
 from tests.services.process import ServiceMissing
 from tests.services.server import Server
 
@@ -65,6 +66,13 @@ def clickhouse_url(tmp_path_factory):
     else:
         with ClickHouseServer(tmp_path_factory.mktemp("clickhouse")) as server:
             yield server.url
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL URL with no database, shared by all tests: create a database of your own."""
+    with postgres_server() as url:
+        yield url
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Events reach the backend, or their loss is told; the agent is never held up."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -54,27 +55,6 @@ def test_passing_faults_are_retried_no_sooner_than_asked(backend):
         began = time.monotonic()
         assert producer.flush(20) and time.monotonic() - began >= 1
     assert len(backend.events()) == 2
-
-
-@pytest.mark.parametrize(
-    ("reply", "said"),
-    [
-        ((401, {}, {}), "HUSHTRACE_TOKEN"),
-        ((200, {}, {"hello": "world"}), "HUSHTRACE_URL"),
-        (
-            (200, {}, {"accepted": 0, "rejected": 2, "errors": [{"field": "step", "reason": "too big"}]}),
-            "too big",
-        ),
-    ],
-)
-def test_a_refusal_fails_the_flush_and_is_logged_once(backend, caplog, reply, said):
-    backend.script += [reply] * 2
-    with backend.producer() as producer:
-        for delivered in False, False, True:
-            record(producer)
-            assert producer.flush() == delivered
-        assert producer.stats().rejected == 4
-    assert caplog.text.count(said) == 1
 
 
 def test_a_key_that_is_not_the_servers_is_logged_once(backend, caplog):
@@ -153,6 +133,29 @@ def test_recording_after_close_is_counted_as_dropped(backend):
     assert not producer.flush(600) and producer.stats().dropped == 2
 
 
+def test_exit_gives_up_on_a_failing_backend_and_says_why_once(backend):
+    backend.script += [(504, {}, {})] * 1000
+    [said] = run_script(backend, "with producer.run('job'): pass").stderr.splitlines()
+    assert "2 of 2 events were not delivered: HTTP 504" in said
+
+
+def test_a_pool_still_ends_a_stuck_worker_while_the_backend_hangs(backend):
+    backend.open.clear()
+    body = """
+import hashlib, multiprocessing, threading
+def work():
+    with producer.run('job'):
+        threading.Timer(0.2, began.set).start()
+        hashlib.pbkdf2_hmac('sha256', b'', b'', 2**31 - 1)
+context = multiprocessing.get_context('fork')
+began = context.Event()
+with context.Pool(1) as pool:
+    pool.apply_async(work)
+    began.wait()
+"""
+    assert "1 of 1 events were not delivered" in run_script(backend, body).stderr
+
+
 def test_exit_gives_up_on_a_hanging_backend_and_says_so_once(backend):
     backend.open.clear()
     ended = run_script(backend, "with producer.run('job'): pass")
@@ -181,3 +184,55 @@ def test_the_http_producer_never_imports_kafka(backend):
 def test_sasl_without_a_password_fails_at_construction():
     with pytest.raises(ConfigurationError, match="HUSHTRACE_KAFKA_PASSWORD"):
         Producer(key="k" * 32, kafka="127.0.0.1:1", kafka_protocol="SASL_PLAINTEXT")
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_pool_workers_that_record_once_deliver(backend, tmp_path, method):
+    script = tmp_path / "pools.py"
+    script.write_text(f"""
+import multiprocessing, concurrent.futures
+from hushtrace.producers import Producer
+producer = Producer(**{backend.options})
+def work(n):
+    with producer.run('job'): pass
+if __name__ == '__main__':
+    context = multiprocessing.get_context({method!r})
+    with context.Pool(2) as pool:
+        pool.map(work, range(2))
+    with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+        pool.submit(work, 0).result()
+""")
+    subprocess.run([sys.executable, script], check=True, timeout=60)
+    assert len({event["event_id"] for event in backend.events()}) == 6
+
+
+@pytest.mark.parametrize(("status", "said"), [(401, "TOKEN"), (403, "TOKEN"), (200, "URL"), (404, "URL")])
+def test_events_outlast_a_wrong_token_or_address(backend, caplog, status, said):
+    backend.script += [(status, {}, {})] * 2
+    with backend.producer() as producer:
+        record(producer)
+        assert producer.flush(30) and len(backend.events()) == 2
+    assert caplog.text.count(f"HUSHTRACE_{said}") == 1
+
+
+def test_a_refused_event_is_logged_and_reported_against_its_run(backend, caplog):
+    errors = [{"line": 1, "field": "step", "reason": "too big"}]
+    backend.script.append((200, {}, {"accepted": 1, "rejected": 1, "errors": errors}))
+    with backend.producer() as producer:
+        record(producer, run_id="hurt")
+        assert not producer.flush() and producer.stats().rejected == 1
+    [notice] = backend.events("events_dropped")
+    assert (notice["run_id"], notice["dropped_events"]) == ("hurt", 1) and "too big" in caplog.text
+
+
+def test_overflow_marks_the_run_and_its_costs_incomplete(server):
+    with Producer(server.settings, buffer_bytes=64 << 10) as producer:
+        with producer.run("job", tenant="overflow", run_id="overflowed") as run:
+            while not producer.stats().dropped_usage:
+                with run.model("gpt-4o-mini") as call:
+                    call.usage(input_tokens=1, output_tokens=2)
+        while not producer.flush(30):
+            pass
+    [run] = server.sql("SELECT events_complete, usage_complete FROM agent_runs WHERE run_id = 'overflowed'")
+    assert not any(run.values())
+    assert [total["usage_complete"] for total in server.get("costs", tenant="overflow")] == [False]

@@ -1,16 +1,18 @@
 """The SDK and the writer against a real broker, over TLS with SASL."""
 
 import asyncio
+import sqlite3
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 
 import orjson
 import pytest
 from aiokafka import AIOKafkaConsumer
 from aiokafka.partitioner import DefaultPartitioner
 
-from hushtrace.producers import Producer
+from hushtrace.producers import Outbox, Producer, Relay
 from hushtrace.producers.kafka import KafkaWriter
 from hushtrace.producers.sender import Unavailable
 from hushtrace.schemas import records
@@ -89,3 +91,15 @@ def test_the_writer_raises_while_the_broker_is_down_and_then_recovers(options, s
 
     asyncio.run(scenario())
     assert sorted(len(line) for _, line in asyncio.run(read(options))) == [5] + [200_000] * 24
+
+
+def test_the_relay_publishes_an_outbox_to_kafka(options, tmp_path):
+    outbox = Outbox(**options)
+    with outbox.run("job") as run, closing(sqlite3.connect(tmp_path / "agent.db")) as database:
+        database.execute(Outbox.SCHEMA)
+        with database, outbox.join(database, run):
+            run.state(1)
+    with Relay(tmp_path / "agent.db", **options) as relay:
+        assert [relay.drain().events for _ in range(2)] == [2, 0]
+    kinds = [orjson.loads(line)["event"] for _, line in asyncio.run(read(options))]
+    assert kinds == ["run_started", "state_updated"]

@@ -1,0 +1,66 @@
+"""What a producer and an outbox share: keys, redaction, and the making of runs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, Unpack
+
+from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey, agent_keyring
+from hushtrace.privacy.redaction import Redactor
+from hushtrace.producers.runs import Run, RunOptions
+from hushtrace.producers.values import Values
+from hushtrace.schemas.settings import ConfigurationError, Settings
+
+DEFAULT_BUFFER_BYTES = 32 << 20
+MIN_BUFFER_BYTES = 64 << 10
+REMEMBERED_TENANTS = 4096
+
+
+class Holder(Protocol):
+    """Where events wait."""
+
+    span_ids: Iterator[int]
+
+    def warn(self, message: str) -> None: ...
+
+
+class Recorder:
+    _buffer: Holder
+
+    def __init__(self, settings: Settings | None, buffer_bytes: int, keywords: dict[str, Any]) -> None:
+        if not isinstance(buffer_bytes, int) or buffer_bytes < MIN_BUFFER_BYTES:
+            raise ConfigurationError(f"buffer_bytes must be a whole number, at least {MIN_BUFFER_BYTES:,}")
+        if settings is None or keywords:
+            settings = Settings.load(**(dict(settings or {}) | keywords))
+        self._settings = settings
+        self._keyring = agent_keyring(settings.secret("key"))
+        self._values = Values(Redactor(settings))
+        self._tenants: dict[str, tuple[TenantKey, bool]] = {}
+
+    def run(self, name: str, **options: Unpack[RunOptions]) -> Run:
+        """A run, for `with`, `async with` or as a decorator. Inside another run, it is a sub-agent."""
+        self._values.invalid += len(options.keys() - RunOptions.__optional_keys__)
+        return Run(self, name, options)
+
+    def _intake(self, parent: Run | None, allowed: bool) -> Callable[..., None]:
+        """What takes a new run's events, with the arguments of `Buffer.put`."""
+        raise NotImplementedError
+
+    def _tenant_key(self, tenant: object) -> tuple[TenantKey, bool]:
+        """The tenant's key, and whether this recorder may record for it."""
+        try:
+            name = "" if tenant is None else str(tenant)
+            return self._tenants.get(name) or self._meet(name)
+        except Exception:
+            self._buffer.warn("runs are dropped, as their tenant is not one that HUSHTRACE_KEY serves")
+            return self._keyring.tenant(), False
+
+    def _meet(self, name: str) -> tuple[TenantKey, bool]:
+        key = self._keyring.tenant(name)
+        if len(self._tenants) >= REMEMBERED_TENANTS:
+            self._tenants.clear()
+        return self._tenants.setdefault(name, (key, True))
+
+    def _shown(self, tenant: object, key: TenantKey) -> str | None:
+        """The tenant's name, if the server may be told it."""
+        name = "" if tenant is None else str(tenant)
+        shown = name or (DEFAULT_TENANT if isinstance(self._keyring, Keyring) else None)
+        return shown if self._values.clean("name", shown, key) == shown else None
