@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hushtrace.processors.bills import Bill
 
 _RANKS = {"uncertain": 0, "denied": 1}
+_ENDED, _ANSWERED = 2, 3
 
 
 @dataclass(slots=True, eq=False)
@@ -25,7 +26,8 @@ class Attempt:
     role: tuple[bool, str, bool, bool] | None = None
 
     def rank(self) -> tuple[int, str]:
-        return _RANKS.get(self.state, 2), self.event_id
+        answered = self.bill and self.bill.response_id
+        return _ANSWERED if answered else _RANKS.get(self.state, _ENDED), self.event_id
 
 
 class Calls:
@@ -37,7 +39,9 @@ class Calls:
         self._roles: defaultdict[tuple[bool, str, bool, bool], int] = defaultdict(int)
 
     def add(self, attempt: Attempt) -> None:
-        if known := self._attempts.get(attempt.id):
+        """A provider's answer was billed whatever else its span says, so nothing replaces one."""
+        known = self._attempts.get(attempt.id)
+        if known and not known.rank()[0] == attempt.rank()[0] == _ANSWERED:
             if known.rank() > attempt.rank():
                 return
             self._calls[known.call_id].remove(known)
@@ -63,7 +67,7 @@ class Calls:
         for call_id in self._changed:
             attempts, last = self._calls[call_id], True
             if len(attempts) > 1:
-                attempts.sort(key=lambda attempt: (attempt.start, attempt.id))
+                attempts.sort(key=lambda attempt: (attempt.start, attempt.id, attempt.event_id))
             for index in range(len(attempts) - 1, -1, -1):
                 attempt = attempts[index]
                 attempt.retry = index > 0 and (attempts[index - 1].state != "completed" or attempt.number > 1)

@@ -11,7 +11,6 @@ from hushtrace.schemas.fields import MAX_COUNT
 
 _UNIQUE_LENGTH = 16
 """Some servers number their responses, so a shorter id marks one call only together with its usage."""
-_WITHDRAWN = 63 << 56
 
 
 class Charge(NamedTuple):
@@ -100,7 +99,7 @@ class Ledger:
             if old is None:
                 return None
             self._count(self._rows.pop(key), -1)
-            return old._replace(deleted=True, version=version | (_WITHDRAWN if old.version >> 56 else 0))
+            return old._replace(deleted=True, version=version)
         row = self._charge(key, claims[0] if len(claims) == 1 else max(claims, key=_credibility), version)
         if old:
             if old.price_table_version != row.price_table_version and _priced(old) == _priced(row):
@@ -151,7 +150,7 @@ def _priced(row: Charge) -> tuple[object, ...]:
     return row.span_id, row.name, row.provider, row.time, row.estimated, row[_USAGE]
 
 
-def _credibility(attempt: Attempt) -> tuple[int, int, str]:
+def _credibility(attempt: Attempt) -> tuple[int, int, str, str]:
     """Where spans of one call disagree, the one that counted twice has the larger output."""
     assert attempt.bill
-    return attempt.bill.detail, -attempt.bill.tokens.output_tokens, attempt.id
+    return attempt.bill.detail, -attempt.bill.tokens.output_tokens, attempt.id, attempt.event_id
