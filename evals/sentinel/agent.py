@@ -1,23 +1,23 @@
 """An agent that hands the SDK a sentinel in every argument that takes text. Run it as a module."""
 
 import logging
+import sqlite3
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from hushtrace.evals.sentinel import Sentinels, sentinels
-from hushtrace.producers import Producer, Run, model, step, tool
+from hushtrace.producers import Outbox, Producer, Run, model, step, tool
 from hushtrace.producers.runs import RunOptions
 
 
-def record(producer: Producer, run_id: str) -> None:
+def record(producer: Producer | Outbox, run_id: str) -> list[Run]:
     given = sentinels()
     content = (given.question, given.search, given.prompt, given.evidence, given.exception)
     with producer.run("sentinel", run_id=run_id, subject=given.question) as run:
         for text in (*content, *given.credentials.values()):
             _as_content(run, text, given)
-    for key in given.credentials.values():
-        _as_names(producer, key)
+    return [run, *(_as_names(producer, key) for key in given.credentials.values())]
 
 
 def _as_content(run: Run, text: str, given: Sentinels) -> None:
@@ -47,7 +47,7 @@ def _as_content(run: Run, text: str, given: Sentinels) -> None:
         raise LookupError(text)
 
 
-def _as_names(producer: Producer, key: Any) -> None:
+def _as_names(producer: Producer | Outbox, key: Any) -> Run:
     """The key goes in arguments that take no text too, where it is refused."""
     everywhere: Any = dict.fromkeys(RunOptions.__optional_keys__, key) | {"attributes": {key: key}}
     placing: Any = dict.fromkeys(("attempt", "step", "ordinal", "at"), key) | {"attributes": {key: key}}
@@ -70,11 +70,25 @@ def _as_names(producer: Producer, key: Any) -> None:
         with suppress(Exception), run.tool("lookup"):
             raise type(key, (Exception,), {})(key)
         run.stop(key, key)
+    return run
 
 
-def main(run_id: str) -> None:
+def _commit(run_id: str, database: str) -> None:
+    outbox = Outbox()
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.executescript(Outbox.SCHEMA)
+        connection.execute("BEGIN")
+        for run in record(outbox, run_id):
+            with outbox.join(connection, run):
+                pass
+
+
+def main(run_id: str, outbox: str | None = None) -> None:
     logging.basicConfig()
     logging.getLogger("hushtrace").setLevel(logging.DEBUG)
+    if outbox:
+        _commit(run_id, outbox)
+        return
     with Producer() as producer:
         record(producer, run_id)
         if not producer.flush(60):

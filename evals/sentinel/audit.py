@@ -74,7 +74,13 @@ def audit(user: Settings, command: Sequence[str] = (), timeout: float = 600) -> 
         report = Report(capture=user.capture, inputs=names, events=sum(runs.values()), problems=problems)
         _search(
             stage,
-            [*columns, *places.kafka_fields(stage), *places.logs(stage), *places.replies(stage)],
+            [
+                *columns,
+                *places.outbox(stage),
+                *places.kafka_fields(stage),
+                *places.logs(stage),
+                *places.replies(stage),
+            ],
             report,
         )
         return report

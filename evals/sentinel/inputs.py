@@ -3,8 +3,10 @@
 import asyncio
 import json
 import re
+import sqlite3
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -13,6 +15,8 @@ from aiokafka import AIOKafkaProducer
 from hushtrace.evals.sentinel import agent
 from hushtrace.evals.sentinel.lines import is_flawless, planted_lines
 from hushtrace.evals.sentinel.stage import HUSHTRACE, AuditError, Stage
+from hushtrace.producers.database import TABLE
+from hushtrace.schemas import records
 
 _EVENTS = "POST /v1/events"
 _LISTED_ERRORS = 100
@@ -26,9 +30,18 @@ class Input(NamedTuple):
     needs_kafka: bool = False
 
 
-def _sdk(stage: Stage, run_id: str, **settings: Any) -> None:
-    if stage.run(run_id, [sys.executable, "-P", "-m", agent.__name__, run_id], **settings):
+def _sdk(stage: Stage, run_id: str, *arguments: str, **settings: Any) -> None:
+    if stage.run(run_id, [sys.executable, "-P", "-m", agent.__name__, run_id, *arguments], **settings):
         raise AuditError(f"The input {run_id} failed: {stage.last_words(run_id)}")
+
+
+def _outbox(stage: Stage, run_id: str) -> None:
+    database = str(stage.folder / "outbox.sqlite")
+    _sdk(stage, run_id, database)
+    with closing(sqlite3.connect(database)) as connection:
+        for record, *row in connection.execute(f"SELECT record, * FROM {TABLE}"):
+            stage.outbox_rows.append(repr(row).encode() + records.unpack(record))
+    stage.run(run_id, [*HUSHTRACE, "relay", "--once", database])
 
 
 def _json_lines(stage: Stage, run_id: str) -> None:
@@ -100,6 +113,7 @@ def _foreign_record(stage: Stage, run_id: str) -> None:
 
 INPUTS = (
     Input("sdk", lambda stage, run_id: _sdk(stage, run_id, kafka=None)),
+    Input("outbox", _outbox),
     Input("json-lines", _json_lines),
     Input("import", _import),
     Input("headers-and-queries", _headers_and_queries),

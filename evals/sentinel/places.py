@@ -16,8 +16,8 @@ from hushtrace.schemas import records
 from hushtrace.schemas.catalog import EVENT_FIELDS
 from hushtrace.sinks.store import Store
 
-Kind = Literal["table", "dead letters", "kafka", "log", "reply"]
-_SHOWN_RUNS = 25
+Kind = Literal["table", "dead letters", "outbox", "kafka", "log", "reply"]
+_SHOWN_RUNS = 10
 _COLUMNS = """
 SELECT table, groupArray(name) AS names FROM system.columns
 WHERE database = currentDatabase() AND default_kind != 'EPHEMERAL' AND table IN (
@@ -88,6 +88,10 @@ async def _read_topics(stage: Stage) -> list[ConsumerRecord]:
                 while end and await consumer.position(partition) < end:
                     found += (await consumer.getmany(partition, timeout_ms=200)).get(partition, [])
     return found
+
+
+def outbox(stage: Stage) -> list[Place]:
+    return [Place("outbox", "rows", stage.outbox_rows)] if stage.outbox_rows else []
 
 
 def logs(stage: Stage) -> Iterator[Place]:

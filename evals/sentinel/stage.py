@@ -43,6 +43,7 @@ class Stage:
         self.folder = folder
         self.planted = texts.fresh()
         self.replies: list[tuple[str, bytes]] = []
+        self.outbox_rows: list[bytes] = []
         self.logs: dict[str, Path] = {}
         self.foreign: set[tuple[int, int]] = set()
         """The partitions and offsets of the records that the audit itself wrote unredacted."""
@@ -100,9 +101,9 @@ class Stage:
         self, name: str, command: Sequence[str], more: Mapping[str, str] | None = None, **settings: Any
     ) -> subprocess.Popen[bytes]:
         environment = {key: value for key, value in os.environ.items() if not key.startswith("HUSHTRACE_")}
-        for field, value in (self.settings.model_dump(exclude_defaults=True) | settings).items():
+        for field, value in (self.settings.model_dump(mode="json", exclude_defaults=True) | settings).items():
             if value is not None:
-                text = "\n".join(value) if isinstance(value, tuple) else str(value)
+                text = "\n".join(value) if isinstance(value, list) else str(value)
                 environment[f"HUSHTRACE_{field.upper()}"] = text
         self.logs[name] = self.folder / f"{name}.log"
         with self.logs[name].open("ab") as log:

@@ -86,7 +86,7 @@ def test_nothing_leaks_from_an_embedded_server_and_the_users_folder_is_untouched
     report = audit()
     assert places(report["hits"]) == set()
     assert report["passed"] and report["events"] > 1000
-    assert report["searched"].keys() == {"table", "dead letters", "log", "reply"}
+    assert report["searched"].keys() == {"table", "dead letters", "outbox", "log", "reply"}
     assert all(searched["bytes"] for searched in report["searched"].values())
     assert os.listdir(os.environ["HUSHTRACE_DATA"]) == []
 
