@@ -32,7 +32,7 @@ class Call(Span):
     def __init__(self, run: "Run", name: str, arguments: Any) -> None:
         Span.__init__(self, run)
         if type(name) is not str or name not in run._values.names:
-            name = run._values.clean("name", name, run._key) or UNNAMED
+            name = run._values.clean(self._NAME_FIELD, name, run._key) or UNNAMED
         self.name = name
         self._result_digest: str | None = None
         self._argument_digest = None if arguments is ABSENT else self._digest(arguments, "input_excerpt")

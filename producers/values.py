@@ -36,12 +36,11 @@ class Values:
         self.keeps_reasoning = redactor.keeps_reasoning
         self.invalid = 0
         # Names and codes repeat, and scrubbing one costs more than the rest of a span.
-        self.names: set[str] = set()
-        """Names known to need no cleaning."""
-        known = {Privacy.NAME: self.names, Privacy.CODE: set()}
-        self._harmless = {
-            field: known[spec.privacy] for field, spec in FIELDS.items() if spec.privacy in known
+        self._harmless: dict[str, set[str]] = {
+            field: set() for field, spec in FIELDS.items() if spec.privacy in (Privacy.NAME, Privacy.CODE)
         }
+        self.names = self._harmless["tool"]
+        """Names of calls that are known to need no cleaning."""
 
     def clean(self, field: str, value: Any, key: TenantKey) -> Any:
         """The value as the field may hold it, or None."""
@@ -75,7 +74,7 @@ class Values:
         if isinstance(value, Enum):
             value = value.value
         if spec.privacy is Privacy.SAFE:
-            return _validator(field)(value)
+            return self._redactor.clean(field, _validator(field)(value), key)
         if spec.type is str:
             text = str(value)
             if spec.privacy in (Privacy.CONTENT, Privacy.REASONING):

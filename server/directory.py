@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from hushtrace.privacy.keys import TENANT_FORMAT, Keyring
+from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.control import Control
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 Role = Literal["ingest", "viewer", "reviewer", "content", "admin"]
 SYNC_SECONDS = 1.0
 PATIENCE_SECONDS = 3.0
-_PSEUDONYM = re.compile(rf"{TENANT_FORMAT}|h:[!-~]+")
 _SECRET = re.compile("ht_[0-9a-f]{64}")
 
 
@@ -72,9 +71,10 @@ class Directory:
 
     def tenant(self, given: str) -> Tenant:
         """The tenant with this name or pseudonym."""
-        if _PSEUDONYM.fullmatch(given):
+        key = self._keyring.tenant(given)
+        if self._keyring.resolve(given) == given == self._redactor.clean("tenant_hash", given, key):
             return Tenant(given, None)
-        return Tenant(self._keyring.tenant(given).tenant_hash, given)
+        return Tenant(key.tenant_hash, given)
 
     def scrubbed(self, name: str) -> str:
         """A name as it may be stored or shown."""
