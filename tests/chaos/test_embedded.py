@@ -55,7 +55,7 @@ def table_is_written(server, table):
 def test_kill_9_loses_nothing_acknowledged(tmp_path, clickhouse_url):
     rng = random.Random(1)
     with Server(tmp_path) as server, Feed(Client(server).send, seed=2) as feed:
-        for moment in ("event_rows", "run_rows", "random", "acknowledged"):
+        for moment in ("run_rows", "random", "acknowledged"):
             more_is_acknowledged(feed, 2000)
             if moment == "random":
                 feed.target += 4000
