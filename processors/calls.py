@@ -8,6 +8,7 @@ from hushtrace.processors.bills import Bill
 
 _RANKS = {"uncertain": 0, "denied": 1}
 _ENDED, _ANSWERED = 2, 3
+DEEPEST_WRAPPING = 4
 
 
 @dataclass(slots=True, eq=False)
@@ -21,9 +22,25 @@ class Attempt:
     state: str
     start: int
     number: int
-    bill: Bill | None = None
+    bill: Bill | None
+    incidental: bool
     retry: bool = False
     role: tuple[bool, str, bool, bool] | None = None
+    wraps: bool = False
+    """It repeats model spans below it, which are charged in its place."""
+    wrapper: "Attempt | None" = None
+    """The span above it that recorded the same call."""
+
+    def best_bill(self) -> Bill | None:
+        """Its own bill, or its wrapper's if that is more detailed."""
+        best, outer = self.bill, self.wrapper
+        for _ in range(DEEPEST_WRAPPING):
+            if not (best and outer and outer.bill):
+                break
+            if outer.bill.detail > best.detail:
+                best = outer.bill
+            outer = outer.wrapper
+        return best
 
     def rank(self) -> tuple[int, str]:
         answered = self.bill and self.bill.response_id
@@ -43,10 +60,12 @@ class Calls:
         known = self._attempts.get(attempt.id)
         if known and not known.rank()[0] == attempt.rank()[0] == _ANSWERED:
             if known.rank() > attempt.rank():
+                attempt.bill = None
                 return
             self._calls[known.call_id].remove(known)
             self._changed.add(known.call_id)
             self._replaced.append(known)
+            known.bill = None
         self._attempts[attempt.id] = attempt
         self._calls.setdefault(attempt.call_id, []).append(attempt)
         self._changed.add(attempt.call_id)
@@ -61,9 +80,7 @@ class Calls:
         for attempt in self._replaced:
             if attempt.role:
                 roles[attempt.role] -= 1
-            if attempt.bill:
-                attempt.bill = None
-                yield attempt
+            yield attempt
         for call_id in self._changed:
             attempts, last = self._calls[call_id], True
             if len(attempts) > 1:

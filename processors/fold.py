@@ -39,15 +39,20 @@ def fold(events: pa.Table, runs: Mapping[RunKey, Run]) -> pa.Table:
     if not all(new):
         events, owner = events.filter(new), owner.filter(new)
     if events:
-        table = _with_times(events).append_column("owner", owner)
+        table = _prepared(events).append_column("owner", owner)
         _fold_spans(table, owners)
         _fold_boundaries(table.filter(pc.is_in(table["event"], _BOUNDARIES)), owners)
-        _fold_calls(_calls(table), owners)
+        _fold_links(table, owners)
+        _fold_calls(calls := _calls(table), owners)
+        _fold_actions(calls, owners)
     return events
 
 
-def _with_times(events: pa.Table) -> pa.Table:
-    """Add `start`, `end` and `received`, in Unix microseconds."""
+def _prepared(events: pa.Table) -> pa.Table:
+    """Add `start`, `end` and `received`, in Unix microseconds, and make `incidental` a plain flag."""
+    incidental = column(events, "incidental").fill_null(False)
+    events = events.drop_columns({"incidental"}.intersection(events.column_names))
+    events = events.append_column("incidental", incidental)
     end = events["time"].cast(pa.int64())
     duration = pc.round(pc.multiply(column(events, "duration_ms").fill_null(0), 1000)).cast(pa.int64())
     table = events.append_column("end", end).append_column("start", pc.subtract(end, duration))
@@ -56,12 +61,13 @@ def _with_times(events: pa.Table) -> pa.Table:
 
 def _fold_spans(table: pa.Table, runs: list[Run]) -> None:
     kind, step = table["event"], column(table, "step")
-    unnumbered = pc.and_(pc.equal(kind, "step_finished"), pc.is_null(step))
+    unnumbered = pc.and_(pc.equal(kind, "step_finished"), pc.and_not(pc.is_null(step), table["incidental"]))
     reductions = {
         "started": (table["start"], "min"),
         "last": (table["end"], "max"),
         "received": (table["received"], "max"),
         "first_loss": (pc.if_else(pc.equal(kind, "events_dropped"), table["end"], None), "min"),
+        "incidental": (table["incidental"], "all"),
         "steps": (step, "distinct"),
         "unnumbered": (unnumbered, "sum"),
         "spans": (column(table, "span_id"), "distinct"),
@@ -80,9 +86,10 @@ def _fold_spans(table: pa.Table, runs: list[Run]) -> None:
     for row in zip(*(values.to_pylist() for values in reduced.columns), strict=True):
         run = runs[row[0]]
         run.add_times(*row[1:5])
-        run.add_spans(*row[5:9])
-        run.add_losses(*row[9:12])
-        run.learn(("", *row[12:]), first_hand=False)
+        run.incidental &= row[5]
+        run.add_spans(*row[6:10])
+        run.add_losses(*row[10:13])
+        run.learn(("", *row[13:]), first_hand=False)
 
 
 def _fold_boundaries(table: pa.Table, runs: list[Run]) -> None:
@@ -111,25 +118,26 @@ def _fold_calls(calls: pa.Table, runs: list[Run]) -> None:
     for name in set(_CHARGED).intersection(calls.column_names):
         billed = pc.or_(billed, _reported(calls[name]))
     charges = bills(calls.filter(billed))
-    about = (
-        "owner",
-        "span_id",
-        "call_id",
-        "event_id",
-        "is_tool",
-        "status",
-        "policy",
-        "start",
-        "attempt",
-        "billed",
-    )
-    for row in rows(calls.append_column("billed", billed), *about):
-        owner, span, call_id, event_id, is_tool, status, policy, start, number, has_bill = row
+    places = rows(calls, "owner", "span_id", "parent_span_id", "call_id", "event_id", "incidental")
+    facts = rows(calls, "is_tool", "status", "policy", "start", "attempt")
+    for place, fact, has_bill in zip(places, facts, billed.to_pylist(), strict=True):
+        owner, span, parent, call_id, id, incidental = place
+        is_tool, status, policy, start, number = fact
         state = _STATES[status] if status else "denied" if policy == "deny" else "uncertain"
-        span, bill = span or event_id, next(charges) if has_bill else None
-        runs[owner].calls.add(
-            Attempt(span, call_id or span, event_id, is_tool, state, start, number or 0, bill)
-        )
+        span, bill = span or id, next(charges) if has_bill else None
+        attempt = Attempt(span, call_id or span, id, is_tool, state, start, number or 0, bill, incidental)
+        runs[owner].calls.add(attempt)
+        if status and not is_tool:
+            runs[owner].wrappers.add(attempt, parent)
+
+
+def _fold_links(table: pa.Table, runs: list[Run]) -> None:
+    links = table.filter(pc.and_(table["incidental"], pc.equal(table["event"], "step_finished")))
+    for owner, span, parent in rows(links, "owner", "span_id", "parent_span_id"):
+        runs[owner].wrappers.link(span, parent)
+
+
+def _fold_actions(calls: pa.Table, runs: list[Run]) -> None:
     done = calls.filter(pc.equal(calls["event"], "tool_call_completed"))
     named = (
         "owner",

@@ -36,6 +36,7 @@ class Charge(NamedTuple):
     amount: Decimal | None = None
     estimated: bool = True
     price_table_version: str = ""
+    incidental: bool = False
 
 
 _FACTS = slice(Charge._fields.index("run_id"), None)
@@ -93,39 +94,33 @@ class Ledger:
         return self._identity(f"{self._tenant_hash}  {response} {usage}".encode())
 
     def _settle(self, key: str, version: int) -> Charge | None:
-        old, claims = self._rows.get(key), self._claims.get(key)
+        old, claims = self._rows.pop(key, None), self._claims.get(key)
+        if old:
+            self._count(old, -1)
         if not claims:
             self._claims.pop(key, None)
-            if old is None:
-                return None
-            self._count(self._rows.pop(key), -1)
-            return old._replace(deleted=True, version=version)
-        row = self._charge(key, claims[0] if len(claims) == 1 else max(claims, key=_credibility), version)
-        if old:
-            if old.price_table_version != row.price_table_version and _priced(old) == _priced(row):
-                row = row._replace(**{name: getattr(old, name) for name in _PRICE})
-            if row[_FACTS] == old[_FACTS]:
-                return None
-            self._count(old, -1)
+            return old and old._replace(deleted=True, version=version)
+        attempt = claims[0] if len(claims) == 1 else max(claims, key=_credibility)
+        if attempt.bill and attempt.bill.response_id:
+            # Another run may hold a span of the same call. Standing decides, then the run's id, never arrival.
+            version |= max(map(_standing, claims)) << 56 | (crc32(self._run_id.encode()) >> 8) << 32
+        row = self._charge(key, attempt, version)
+        if attempt.wraps:
+            # Stored as withdrawn, so that this span can never be charged if it comes again alone.
+            return row._replace(deleted=True)
+        if old and old.price_table_version != row.price_table_version and _priced(old) == _priced(row):
+            row = row._replace(**{name: getattr(old, name) for name in _PRICE})
         self._put(row)
-        return row
+        return None if old and row[_FACTS] == old[_FACTS] else row
 
     def _charge(self, key: str, attempt: Attempt, version: int) -> Charge:
-        bill = attempt.bill
+        bill = attempt.best_bill() if attempt.wrapper else attempt.bill
         assert bill
-        if bill.response_id:
-            # Another run may hold a span of the same call. Detail decides, then the run's id, never arrival.
-            version |= (bill.detail + 1) << 56 | (crc32(self._run_id.encode()) >> 8) << 32
         where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, attempt.start)
-        what = (
-            "tool" if attempt.is_tool else "model",
-            bill.name,
-            bill.provider,
-            attempt.state,
-            attempt.retry,
-        )
-        usage = ("recorded" if bill.recorded else "unavailable", *bill.tokens, 0)
-        return Charge._make((*where, *what, *usage, bill.amount, bill.estimated, bill.price_table_version))
+        what = ("tool" if attempt.is_tool else "model", bill.name, bill.provider, attempt.state)
+        usage = (attempt.retry, "recorded" if bill.recorded else "unavailable", *bill.tokens, 0)
+        price = (bill.amount, bill.estimated, bill.price_table_version)
+        return Charge._make((*where, *what, *usage, *price, attempt.incidental))
 
     def _put(self, row: Charge) -> None:
         if row.kind != "dropped":
@@ -150,7 +145,14 @@ def _priced(row: Charge) -> tuple[object, ...]:
     return row.span_id, row.name, row.provider, row.time, row.estimated, row[_USAGE]
 
 
-def _credibility(attempt: Attempt) -> tuple[int, int, str, str]:
+def _standing(attempt: Attempt) -> int:
+    """Usage counts most, then being part of a real run, then detail."""
+    assert attempt.bill
+    return bool(attempt.bill.detail) << 4 | (not attempt.incidental) << 3 | attempt.bill.detail
+
+
+def _credibility(attempt: Attempt) -> tuple[bool, int, int, str, str]:
     """Where spans of one call disagree, the one that counted twice has the larger output."""
     assert attempt.bill
-    return attempt.bill.detail, -attempt.bill.tokens.output_tokens, attempt.id, attempt.event_id
+    output = attempt.bill.tokens.output_tokens
+    return not attempt.wraps, _standing(attempt), -output, attempt.id, attempt.event_id

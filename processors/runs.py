@@ -6,11 +6,13 @@ distinct things. The work for a batch depends on that batch, not on the length o
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import chain
 from typing import Any, NamedTuple
 
 from hushtrace.processors.calls import Calls
 from hushtrace.processors.findings import Finding, Findings
 from hushtrace.processors.ledger import Charge, Ledger
+from hushtrace.processors.wrappers import Wrappers
 from hushtrace.schemas.events import RUN_FIELDS
 
 MAX_EVENTS = 1_000_000
@@ -59,6 +61,7 @@ class Summary(NamedTuple):
     dropped_events: int
     dropped_usage: int
     dropped_fields: int
+    incidental: bool
 
 
 class Run:
@@ -67,7 +70,8 @@ class Run:
         self.events: set[str] = set()
         self.ledger = Ledger(tenant_hash, run_id, identity)
         self.findings = Findings(tenant_hash, run_id)
-        self.calls = Calls()
+        self.calls, self.wrappers = Calls(), Wrappers()
+        self.incidental = True
         self.ending: tuple[Any, ...] = (0, "", "", "", "")
         """Time, event id, status, error code and stop reason of the latest `run_finished`."""
         self._facts: Sequence[tuple[bool, str]] = _NO_FACTS
@@ -110,7 +114,8 @@ class Run:
     def settle(self) -> tuple[Summary, list[Charge], list[Finding]]:
         """The summary, and the ledger rows and findings that have changed since the last call."""
         version, ledger = len(self.events), self.ledger
-        charges, findings = ledger.settle(self.calls.settle(), version), self.findings.settle(version)
+        charges = ledger.settle(chain(self.calls.settle(), self.wrappers.settle()), version)
+        findings = self.findings.settle(version)
         # What a full run was refused is unknown, so it counts as one loss.
         lost_events, lost_usage = self._dropped_events + self.full, self._dropped_usage + self.full
         if lost_usage:
@@ -127,4 +132,4 @@ class Run:
         )
         gaps = (len(self._parents), lost_events, lost_usage, self._dropped_fields)
         row = (*self.key, version, *facts, *times, *self.ending[2:], *work, self.findings.loop, *gaps)
-        return Summary._make(row), charges, findings
+        return Summary._make((*row, self.incidental)), charges, findings

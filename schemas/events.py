@@ -83,6 +83,8 @@ class Envelope(TypedDict, total=False):
     step: Count | None
     state_version: Version | None
     attributes: Attributes | None
+    incidental: Flag | None
+    """This event alone makes no run: a trace of only such events is listed only if it holds a charge."""
     dropped_fields: Count | None
     """How many fields or entries were left out of this event, by the producer or on admission."""
 

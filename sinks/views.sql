@@ -5,7 +5,7 @@ SELECT * FROM event_rows FINAL;
 
 CREATE OR REPLACE VIEW agent_runs AS
 SELECT
-    * EXCEPT (version, deleted) REPLACE (
+    * EXCEPT (version, deleted, incidental) REPLACE (
         multiIf(
             r.status != '', r.status,
             -- Not an agent's run: the SDK reports losses under this id when too many runs have some.
@@ -20,11 +20,14 @@ SELECT
     toBool(usage_complete AND unpriced_calls = 0) AS cost_complete,
     toBool(dropped_events = 0 AND missing_spans = 0) AS events_complete
 FROM run_rows AS r FINAL
-WHERE NOT deleted;
+-- A trace that is one bare model call is no run if another trace is charged for that call.
+WHERE NOT deleted AND (NOT incidental OR (tenant_hash, run_id) IN (
+    SELECT tenant_hash, run_id FROM ledger_rows FINAL WHERE incidental AND NOT deleted
+));
 
 CREATE OR REPLACE VIEW cost_ledger AS
 SELECT
-    * EXCEPT (version, deleted, name, amount),
+    * EXCEPT (version, deleted, incidental, name, amount),
     if(kind = 'model', name, '') AS model,
     if(kind = 'tool', name, '') AS tool,
     cache_read_tokens AS cached_tokens,
@@ -99,9 +102,21 @@ WITH
                 ),
                 groupArray((place, ending, facts, kind, call_key))
             ) AS members,
-            arrayEnumerateUniq(
-                arrayMap(s -> ((s.2).3, if(length((s.2).3) < 16, coalesce((s.2).4, 0), 0)), members)
-            ) AS copies
+            -- A model span over another only wraps it, unless it has an answer and a count of its own.
+            arrayFlatten(arrayMap(
+                s -> [((s.3).1, -1), ((s.3).1, toInt64(coalesce((s.2).5, 0)))] ::Array(Tuple(String, Int64)),
+                arrayFilter(s -> s.4 = 'model' AND (s.3).1 != (s.1).3, members)
+            )) AS wrapped,
+            arraySlice(
+                arrayEnumerateUniq(arrayConcat(wrapped, arrayMap(
+                    s -> ((s.1).3, toInt64(if((s.2).3 = '', -1, coalesce(toInt64((s.2).5), -1)))), members
+                ))),
+                length(wrapped) + 1
+            ) AS wrappings,
+            arrayEnumerateUniq(arrayMap(
+                (s, wrapping) -> ((s.2).3, if(length((s.2).3) < 16, coalesce((s.2).4, 0), 0), wrapping > 1),
+                members, wrappings
+            )) AS copies
         FROM spans
         GROUP BY tenant_hash, run_id
     ),
@@ -113,14 +128,14 @@ WITH
             run_over,
             member.4 AS kind,
             member.5 AS call_id,
-            toBool((member.2).3 != '' AND copy > 1) AS duplicate,
+            toBool(((member.2).3 != '' AND copy > 1) OR (kind = 'model' AND wrapping > 1)) AS duplicate,
             arraySort(s -> ((s.1).1, coalesce((s.1).2, 1), (s.1).3), groupArray(member)) AS attempts,
             arrayCumSum(
                 (s, after_success) -> after_success AND coalesce((s.1).2, 1) <= 1,
                 attempts, arrayShiftRight(arrayMap(s -> (s.2).1 = 'ok', attempts), 1)
             ) AS earlier_calls,
             arrayReverse(arrayEnumerate(attempts)) AS remaining
-        FROM runs ARRAY JOIN members AS member, copies AS copy
+        FROM runs ARRAY JOIN members AS member, copies AS copy, wrappings AS wrapping
         GROUP BY tenant_hash, run_id, run_over, kind, call_id, duplicate
     )
 SELECT

@@ -69,6 +69,7 @@ CREATE TABLE IF NOT EXISTS event_rows (
     dropped_events Nullable(UInt32),
     dropped_usage Nullable(UInt32),
     dropped_fields Nullable(UInt32),
+    incidental Bool,
     written_at DateTime64(6, 'UTC') MATERIALIZED now64(6)
 ) ENGINE = ${engine}
 -- A clock that runs ahead must not put an event beyond the reach of retention.
@@ -113,7 +114,8 @@ CREATE TABLE IF NOT EXISTS run_rows (
     loop Bool,
     dropped_events UInt64,
     dropped_usage UInt64,
-    dropped_fields UInt64
+    dropped_fields UInt64,
+    incidental Bool
 ) ENGINE = ${engine}(version)
 ORDER BY (tenant_hash, run_id)
 SETTINGS ${settings};
@@ -141,6 +143,8 @@ CREATE TABLE IF NOT EXISTS ledger_rows (
     amount Nullable(Decimal(38, 18)),
     estimated Bool,
     price_table_version LowCardinality(String),
+    incidental Bool,
+    INDEX by_incidental incidental TYPE minmax,
     INDEX by_run run_id TYPE bloom_filter(0.001)
 ) ENGINE = ${engine}(version)
 ORDER BY (tenant_hash, key)

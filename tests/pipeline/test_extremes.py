@@ -20,6 +20,7 @@ BY_TYPE = {
 }
 BY_NAME = {
     "run_id": ["a", "b"],
+    "parent_span_id": ["", "root"],
     "tenant_hash": ["acme"],
     "event_id": [None],
     "schema_version": [3],
