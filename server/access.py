@@ -13,6 +13,7 @@ from hushtrace.server.services import Server
 
 ROLES: tuple[Role, ...] = get_args(Role)
 READERS: tuple[Role, ...] = ("viewer", "reviewer", "content", "admin")
+WRITERS: tuple[Role, ...] = ("ingest", "admin")
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
@@ -39,7 +40,7 @@ async def public() -> None:
 
 
 Anyone = Annotated[Token, Depends(Allow(*ROLES))]
-Writer = Annotated[Token, Depends(Allow("ingest", "admin"))]
+Writer = Annotated[Token, Depends(Allow(*WRITERS))]
 Reader = Annotated[Token, Depends(Allow(*READERS))]
 Admin = Annotated[Token, Depends(Allow("admin"))]
 UnboundReader = Annotated[Token, Depends(Allow(*READERS, unbound=True))]

@@ -1,28 +1,23 @@
 """The HTTP application, and how it fails: with `{detail}`, which holds reasons and never the input."""
 
-import logging
 import time
-import traceback
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import ClientDisconnect
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hushtrace.processors.pipeline import Pipeline
-from hushtrace.producers.sender import Unavailable
-from hushtrace.queries import QueryError
 from hushtrace.schemas.settings import Settings
-from hushtrace.server import admin, bodies, gateway, health, reads
+from hushtrace.server import admin, bodies, failures, gateway, health, reads
 from hushtrace.server.metrics import Metrics
+from hushtrace.server.otlp import http as otlp
 from hushtrace.server.services import Services
-from hushtrace.sinks.store import Store, StoreUnavailable
+from hushtrace.sinks.store import Store
 
-log = logging.getLogger(__name__)
-
-ROUTERS = (gateway.router, reads.router, admin.router, health.router)
+ROUTERS = (gateway.router, otlp.router, reads.router, admin.router, health.router)
 # The framework reads these bodies before it checks the token, so they stay small.
 API_BYTES = 256 * 1024
 
@@ -38,6 +33,7 @@ def create_app(settings: Settings, store: Store, pipeline: Pipeline | None = Non
     for router in ROUTERS:
         app.include_router(router)
     app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(HTTPException, _failure)
     app.add_middleware(_Boundary, metrics=services.metrics)
     return app
 
@@ -52,18 +48,11 @@ async def _invalid(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": "; ".join(f"{field}: {why}" for field, why in faults.items())}, 422)
 
 
-def _failure(error: Exception) -> JSONResponse:
-    match error:
-        case QueryError():
-            return JSONResponse({"detail": str(error)}, 400)
-        case ClientDisconnect():
-            return JSONResponse({"detail": "The body was cut short"}, 400)
-        case StoreUnavailable() | Unavailable():
-            log.warning("%s", error)
-            return JSONResponse({"detail": str(error)}, 503, bodies.RETRY_AFTER)
-    # An exception's message may quote data; its type and its frames cannot.
-    log.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return JSONResponse({"detail": f"The server failed ({type(error).__name__}); its log says where"}, 500)
+async def _failure(request: Request, error: Exception) -> Response:
+    failure = failures.describe(error)
+    if request.scope["path"] in otlp.PATHS:
+        return otlp.failure_reply(request, failure)
+    return JSONResponse({"detail": failure.detail}, failure.status_code, failure.headers)
 
 
 class _Boundary:
@@ -88,11 +77,14 @@ class _Boundary:
         try:
             await self._app(scope, _limited(scope, receive), measured)
         except Exception as error:
-            await _failure(error)(scope, receive, measured)
+            reply = await _failure(Request(scope), error)
+            await reply(scope, receive, measured)
 
 
 def _limited(scope: Scope, receive: Receive) -> Receive:
     limit = bodies.MAX_BYTES if scope["path"].startswith("/v1/") else API_BYTES
+    if scope["path"] in otlp.PATHS:
+        limit = bodies.OTLP_BYTES
     declared = int(Headers(scope=scope).get("content-length", 0))
     received = 0
 

@@ -11,10 +11,11 @@ import zstandard
 from fastapi import HTTPException, Request
 
 from hushtrace.schemas import records
-from hushtrace.schemas.records import Refused
 
 MAX_BYTES = records.MAX_BYTES
-HELD_BYTES = 4 * MAX_BYTES
+OTLP_BYTES = 64 * 1024 * 1024
+"""Spans arrive with their content, images included, and an exporter cannot split a refused request."""
+HELD_BYTES = 2 * OTLP_BYTES
 UPLOAD_SECONDS = 60
 RETRY_AFTER = {"Retry-After": "1"}
 
@@ -48,26 +49,39 @@ class Budget:
             self.held -= taken
 
 
-def _gunzip(body: bytes) -> bytes:
-    return gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BYTES + 1)
+def _gunzip(body: bytes, limit: int) -> bytes:
+    return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
 
 
-def _unzstd(body: bytes) -> bytes:
-    try:
-        return records.unpack(body)
-    except Refused:
-        # A stream tells an oversized frame from a broken one, though it would pass a truncated one.
-        start = zstandard.ZstdDecompressor().stream_reader(body).read(MAX_BYTES + 1)
-        if len(start) > MAX_BYTES:
-            return start
-        raise
+def _inflate(body: bytes, limit: int) -> bytes:
+    stream = zlib.decompressobj()
+    start = stream.decompress(body, limit + 1)
+    if len(start) <= limit and (stream.unused_data or not stream.eof):
+        raise EOFError
+    return start
 
 
-_DECODERS: dict[str, Callable[[bytes], bytes]] = {"identity": bytes, "gzip": _gunzip, "zstd": _unzstd}
+def _unzstd(body: bytes, limit: int) -> bytes:
+    # A stream tells an oversized frame from a broken one, though it would pass a truncated one.
+    decoder = zstandard.ZstdDecompressor()
+    start = decoder.stream_reader(body).read(limit + 1)
+    if len(start) > limit:
+        return start
+    if zstandard.frame_content_size(body) > limit:
+        raise EOFError
+    return decoder.decompress(body, limit, allow_extra_data=False)
+
+
+_DECODERS: dict[str, Callable[[bytes, int], bytes]] = {
+    "identity": lambda body, _: body,
+    "gzip": _gunzip,
+    "deflate": _inflate,
+    "zstd": _unzstd,
+}
 
 
 @asynccontextmanager
-async def decoded(request: Request, budget: Budget) -> AsyncIterator[bytes]:
+async def decoded(request: Request, budget: Budget, limit: int = MAX_BYTES) -> AsyncIterator[bytes]:
     """The request's decompressed body, which counts against the budget until the block ends."""
     encoding = request.headers.get("content-encoding", "").lower() or "identity"
     if encoding not in _DECODERS:
@@ -76,11 +90,11 @@ async def decoded(request: Request, budget: Budget) -> AsyncIterator[bytes]:
         sent = await _receive(request, take)
         async with budget.decoding:
             try:
-                body = await asyncio.to_thread(_DECODERS[encoding], sent)
-            except (OSError, EOFError, zlib.error, zstandard.ZstdError, Refused):
+                body = await asyncio.to_thread(_DECODERS[encoding], sent, limit)
+            except (OSError, EOFError, zlib.error, zstandard.ZstdError):
                 raise HTTPException(400, f"The body is not one whole {encoding} stream") from None
-            if len(body) > MAX_BYTES:
-                raise too_large(f"{MAX_BYTES:,} bytes once decompressed")
+            if len(body) > limit:
+                raise too_large(f"{limit:,} bytes once decompressed")
             if body.startswith(zstandard.FRAME_HEADER):
                 # Admission would unpack it, past these limits.
                 raise HTTPException(400, "A zstd body needs Content-Encoding: zstd, and no second encoding")
@@ -88,13 +102,19 @@ async def decoded(request: Request, budget: Budget) -> AsyncIterator[bytes]:
         yield body
 
 
-async def _receive(request: Request, take: Callable[[int], None]) -> bytes:
-    chunks = []
+@asynccontextmanager
+async def upload_deadline() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
-            async for chunk in request.stream():
-                take(len(chunk))
-                chunks.append(chunk)
+            yield
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive within {UPLOAD_SECONDS} s") from None
+
+
+async def _receive(request: Request, take: Callable[[int], None]) -> bytes:
+    chunks = []
+    async with upload_deadline():
+        async for chunk in request.stream():
+            take(len(chunk))
+            chunks.append(chunk)
     return b"".join(chunks)

@@ -37,7 +37,7 @@ class NamedTenant(BaseModel):
     tenant_hash: str | None = None
 
 
-async def _tenant(
+async def named_tenant(
     caller: Writer, server: Server, x_hushtrace_tenant: Annotated[str, Header()] = ""
 ) -> Tenant | None:
     try:
@@ -52,7 +52,7 @@ async def _tenant(
 
 @router.post("/v1/events", openapi_extra=_JSON_LINES)
 async def post_events(
-    request: Request, server: Server, tenant: Annotated[Tenant | None, Depends(_tenant)]
+    request: Request, server: Server, tenant: Annotated[Tenant | None, Depends(named_tenant)]
 ) -> Receipt:
     """Take events as JSON Lines. A 200 means that the accepted ones are durable; sending again is safe."""
     async with bodies.decoded(request, server.budget) as body:
@@ -62,11 +62,7 @@ async def post_events(
         batch = await asyncio.to_thread(server.pipeline.intake.lines, body, source, tenant and tenant.hash)
         errors = [LineError(line=r.line, field=r.field, reason=r.reason) for r in batch.refusals[:MAX_ERRORS]]
         receipt = Receipt(accepted=len(batch), rejected=len(batch.refusals), errors=errors)
-        await server.delivery.deliver(batch)
-    if tenant and receipt.accepted:
-        await server.directory.learn(tenant)
-    server.metrics.accepted.inc(receipt.accepted)
-    server.metrics.rejected.inc(receipt.rejected)
+        await server.deliver(batch, tenant)
     return receipt
 
 

@@ -18,6 +18,8 @@ from hushtrace.sinks import topics
 from hushtrace.sinks.store import Store
 
 DRAIN_SECONDS = 10
+HTTP_PORT, GRPC_PORT = 4318, 4317
+log = logging.getLogger(__name__)
 Ready = Callable[[str], None]
 
 
@@ -27,15 +29,23 @@ class _Http(uvicorn.Server):
         self.force_exit, self.should_exit = self.should_exit, True
 
 
-def serve(settings: Settings, host: str = "127.0.0.1", port: int = 4318, ready: Ready | None = None) -> None:
+def serve(
+    settings: Settings,
+    host: str = "127.0.0.1",
+    port: int = HTTP_PORT,
+    ready: Ready | None = None,
+    grpc_port: int | None = None,
+) -> None:
     """Serve until SIGTERM or Ctrl-C. Port 0 picks a free one.
 
+    `grpc_port` 0 turns gRPC off. Without one, gRPC takes its usual port if HTTP has its own and it is free.
     `ready` gets the URL, in a thread of its own, so it may call the server; if it raises, so does this.
     A failed start raises `ConfigurationError`, `StoreUnavailable` or `KafkaUnavailable`.
     """
     settings = _with_secrets(settings)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     with _listen(host, port) as listener, closing(Store.open(settings)) as store:
+        grpc_address = _grpc_address(listener, grpc_port)
         pipeline = Pipeline(store, settings)
         tune_collector()
         if not settings.kafka:
@@ -51,7 +61,7 @@ def serve(settings: Settings, host: str = "127.0.0.1", port: int = 4318, ready: 
             timeout_keep_alive=75,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
-        asyncio.run(_run(_Http(config), listener, app.state.services, ready))
+        asyncio.run(_run(_Http(config), listener, grpc_address, app.state.services, ready))
 
 
 def _with_secrets(settings: Settings) -> Settings:
@@ -65,7 +75,7 @@ def _with_secrets(settings: Settings) -> Settings:
     return settings
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, option: str = "--port") -> socket.socket:
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -73,23 +83,48 @@ def _listen(host: str, port: int) -> socket.socket:
     except (OSError, OverflowError) as error:
         cause = str(error).partition(" (while")[0]
         raise ConfigurationError(
-            f"Cannot listen on {host}:{port} ({cause}); choose another with --port or --host"
+            f"Cannot listen on {host}:{port} ({cause}); choose another with {option} or --host"
         ) from None
     # asyncio sets this only on sockets that it made, and without it a reply waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def _url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return "http://" + _address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
 
 
-async def _run(http: _Http, listener: socket.socket, services: Services, ready: Ready | None) -> None:
+def _grpc_address(listener: socket.socket, asked: int | None) -> str | None:
+    host, http_port = listener.getsockname()[:2]
+    port = GRPC_PORT if asked is None and http_port == HTTP_PORT else asked
+    if not port:
+        return None
+    try:
+        # gRPC does not say why a port cannot be had, and cannot take over a socket.
+        _listen(host, port, "--grpc-port").close()
+    except ConfigurationError as error:
+        if asked:
+            raise
+        log.warning("OTLP over gRPC is off. %s", error)
+        return None
+    return _address(host, port)
+
+
+async def _run(
+    http: _Http, listener: socket.socket, grpc_address: str | None, services: Services, ready: Ready | None
+) -> None:
     settings = services.settings
     if settings.kafka:
         await topics.ensure_topic(settings)
+    if grpc_address:
+        from hushtrace.server.otlp import rpc
+
+        await services.transports.enter_async_context(rpc.serving(services, grpc_address, DRAIN_SECONDS))
     helpers = [asyncio.create_task(_announce(http, _url(listener), ready))]
     if settings.kafka and not settings.clickhouse:
         helpers.append(asyncio.create_task(_host_worker(services)))

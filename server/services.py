@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Annotated
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
 from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
-from hushtrace.processors.pipeline import Pipeline
+from hushtrace.processors.pipeline import Batch, Pipeline
 from hushtrace.queries import Queries
 from hushtrace.schemas.settings import Settings
 from hushtrace.server.bodies import Budget
 from hushtrace.server.delivery import GroupCommit, KafkaDelivery
-from hushtrace.server.directory import Directory
+from hushtrace.server.directory import Directory, Tenant
 from hushtrace.server.metrics import Metrics
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
@@ -31,6 +32,22 @@ class Services:
         self.budget = Budget()
         self.metrics = Metrics(self.budget)
         self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
+        self.transports = AsyncExitStack()
+        """Listeners beside HTTP, which are drained before the delivery closes."""
+
+    @cached_property
+    def mapper(self) -> Any:
+        from hushtrace.producers.otel.mapping import SpanMapper
+
+        return SpanMapper(self.settings)
+
+    async def deliver(self, batch: Batch, tenant: Tenant | None) -> None:
+        """Return once a request's batch is durable."""
+        await self.delivery.deliver(batch)
+        if tenant and batch:
+            await self.directory.learn(tenant)
+        self.metrics.accepted.inc(len(batch))
+        self.metrics.rejected.inc(len(batch.refusals))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -38,6 +55,7 @@ class Services:
         try:
             yield
         finally:
+            await self.transports.aclose()
             following.cancel()
             await self.delivery.close()
 

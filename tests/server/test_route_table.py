@@ -14,6 +14,7 @@ from tests.server.calls import bearer, event, lines, run_ids, send, unique
 
 READERS = {"viewer", "reviewer", "content", "admin"}
 WRITERS = {"ingest", "admin"}
+OTLP = [f"POST /{path}" for path in ("v1/traces", "v1/logs", "v1/metrics", "api/public/otel/v1/traces")]
 # The policy, stated apart from the code: who may call, and whether a bound token may. None is everyone.
 POLICY = {
     "GET /healthz": None,
@@ -21,6 +22,7 @@ POLICY = {
     "GET /metrics": (READERS, False),
     "GET /api/v1/status": (set(ROLES), True),
     "POST /v1/events": (WRITERS, True),
+    **dict.fromkeys(OTLP, (WRITERS, True)),
     "POST /api/v1/tenants": (WRITERS, True),
     "GET /api/v1/runs": (READERS, True),
     "GET /api/v1/runs/{run_id:path}": (READERS, True),
@@ -73,7 +75,7 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
         "POST /api/v1/sql": {"query": "SELECT 1"},
         "POST /api/v1/tenants": {"name": tenant},
         "POST /api/v1/tokens": {"role": "viewer", "tenant": tenant},
-    }.get(route)
+    }.get(route, {} if route in OTLP else None)
     parameters = {"by": "tool"} | ({"tenant": tenant} if name_it else {})
     headers = headers | ({"X-Hushtrace-Tenant": tenant} if name_it else {})
     request = httpx.Request(method, server.url + path, params=parameters, headers=headers, json=body)
