@@ -41,6 +41,8 @@ class Settings(BaseModel):
     """Further regular expressions (RE2) to scrub, one a line."""
     scrubber: ImportString[Callable[[str], str]] | None = None
     """Your own function from text to scrubbed text, or its `module:function`."""
+    subject_attributes: _Words = ()
+    """Span attributes that name the user, read before the built-in ones."""
 
     clickhouse: str | None = Field(None, pattern=r"^https?://[^/\s]+", repr=False)
     database: str = Field("hushtrace", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
