@@ -30,7 +30,7 @@ def _after(words: str, chinese: str) -> str:
 
 
 SECRET_NAME = (
-    r"(?:(?i:pass(?:word|wd|phrase|code)|pwd|[_.-]pass|secret|token|credentials?|authorization|cookies?"
+    r"(?:(?i:pass(?:wor[dt]|wd|phrase|code)|contraseña|pwd|[_.-]pass|secret|token|credentials?|authorization|cookies?"
     r"|(?:api|access|secret|private|signing|encryption|account|subscription|license|master|auth|hushtrace)"
     r"[_. -]?keys?|connection[_. -]?string|cvv|cvc)|密码|密碼|口令|密钥|秘钥|令牌)"
     r"(?i:[_. -]?(?:value|hash|header|string|text|base|base64|b64|confirm|confirmation|\d))?"
@@ -45,6 +45,7 @@ PERSONAL_KEY = (
 _IS = rf"""{SECRET_NAME}[\\"'\]]*[ \t]*(?:=>|:=|[:=]|是|为)[ \t]*"""
 # Bytes E3 and EF begin Chinese punctuation.
 _BARE = r"""[^\s"'\\=:{\xe3\xef][^\s"\xe3\xef]*"""
+_QUOTED = r"""("(?:[^"\\]|\\.)+"|'(?:[^'\\]|\\.)+')"""
 _IN_QUERY = r"""[^\s"'&#\xe3\xef]+"""
 _TOKEN = r"[\w.~+/=-]"
 _LETTER = r"[\xc3-\xd3][\x80-\xbf]"
@@ -53,6 +54,11 @@ _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _HEX = "[0-9A-Fa-f]"
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,5})?"
 _PHONE = rf"\+?\(?\d(?:[ .()-]{{0,2}}\d){{6,14}}{_EXTENSION}"
+_PHONE_WORD = _after(
+    r"(?:tele|cell)?phone|t(?:e|é)l(?:e|é)(?:fo+n|phone)|t(?:e|é)l\b|mobile|m(?:o|ó)vil|cell\b|cell?ular"
+    r"|fax|whatsapp|msisdn|desk:",
+    r"电话|電話|手机|手機|致电|拨打|座机|联系方式|携帯|전화|휴대폰|(?:Т|т)ел(?:ефон|\.)",
+)
 
 _KEYS = (
     r"(?:sk|pk|rk)[-_](?:live|test|proj|ant|or|lf|svcacct|admin)[-_][\w-]{8,}",  # OpenAI, Anthropic, Stripe
@@ -125,6 +131,9 @@ RULES = (
     ),
     Rule("secret", rf"""{_IS}([^\s"'\\=:{{\[,&\x80-\xff][^\s"',&}}\x80-\xff]*)""", checks.assigned),
     Rule("secret", rf"[?&](?:[\w.-]*{SECRET_NAME}|(?i:key|sig|auth|[\w-]*signature))=({_IN_QUERY})"),
+    Rule("secret", rf"""\(b?["'][\w.-]*{SECRET_NAME}["'], ?b?{_QUOTED}\)"""),
+    Rule("secret", rf"""{SECRET_NAME}["'],\s*["'](?i:value)["']: ?{_QUOTED}"""),
+    Rule("password", r"""\bmysql\w*(?: \S+){0,8}? -p("[^"]+"|'[^']+'|\S+)"""),
     Rule("secret", rf"{SECRET_NAME}>([^<]+)</"),
     Rule("secret", r"(?i:pass(?:word|phrase|code)|api key) (?:is|was):? +(\S+)", checks.not_a_word),
     Rule(
@@ -164,14 +173,8 @@ RULES = (
     _number(
         "phone", r"0[1-9](?:[ .-]?\d){0,3}[ .-]\d(?:[ .-]?\d){5,9}", checks.national_phone, r"(?:^|[^\w-])"
     ),
-    _number(
-        "phone",
-        _PHONE,
-        checks.phone,
-        _after(
-            r"(?:tele|cell)?phone|tel\b|mobile|cell\b|fax|whatsapp|desk:", "电话|電話|手机|手機|致电|拨打"
-        ),
-    ),
+    _number("phone", rf"{_PHONE}|0\d{{2,4}} ?/ ?\d(?:[ -]?\d){{4,8}}", checks.phone, _PHONE_WORD),
+    _number("phone", r"(?:8 ?)?\(\d{3}\) ?\d{3}-\d\d-\d\d", checks.phone),
     _number(
         "phone",
         _PHONE,

@@ -61,6 +61,11 @@ def test_no_encoding_hides_a_value(disguise):
         "sent Bearer {} twice",
         "curl -u ann:{} example.com",
         "mysql --password {}",
+        "mysql -u root -p{} shop",
+        "Passwort: {}",
+        "contraseña: {}",
+        "[('x-api-key', '{}')]",
+        '{{"name": "DB_PASSWORD", "value": "{}"}}',
         "my password is {}",
         "我的密码是{}，请登录",
         "密码：{}",
@@ -75,6 +80,23 @@ def test_a_password_is_found_by_what_stands_before_it(template):
 def test_basic_credentials_and_an_unfinished_private_key_go():
     assert scrub("sent Basic " + "YW5uOmh1bnRlcjI=") == "sent Basic [authorization]"
     assert scrub("-----BEGIN " + f"PRIVATE KEY-----\n{BODY}") == "[private_key]"
+
+
+@pytest.mark.parametrize(
+    ("label", "number"),
+    [
+        ("Tel.: ", "030/12345678"),
+        ("Telefonnummer ", "01712345678"),
+        ("mi móvil es ", "612 345 678"),
+        ("celular ", "11912345678"),
+        ("мой телефон ", "89123456789"),
+        ("", "8 (912) 345-67-89"),
+        ("联系方式：", "02162345678"),
+        ("msisdn=", "447911123456"),
+    ],
+)
+def test_a_phone_is_found_in_other_languages(label, number):
+    assert scrub(label + number) == f"{label}[phone]"
 
 
 def test_a_card_is_found_among_other_numbers():
