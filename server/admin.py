@@ -42,7 +42,7 @@ async def create_token(wanted: TokenRequest, caller: Admin, server: Server) -> I
         id=secrets.token_hex(8),
         role=wanted.role,
         name=wanted.name and server.directory.scrubbed(wanted.name),
-        tenant=tenant.name or tenant.hash if tenant else None,
+        tenant=server.directory.label(tenant) if tenant else None,
         tenant_hash=tenant.hash if tenant else None,
         created_at=now,
         expires_at=wanted.expires_at,

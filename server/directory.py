@@ -80,12 +80,16 @@ class Directory:
         """A name as it may be stored or shown."""
         return str(self._redactor.clean("name", name, self._keyring.tenant()) or "")
 
+    def label(self, tenant: Tenant) -> str:
+        """A tenant's name, or its pseudonym if the name holds personal data or a credential."""
+        return tenant.name if tenant.name and self.scrubbed(tenant.name) == tenant.name else tenant.hash
+
     async def learn(self, tenant: Tenant) -> None:
         """Remember a tenant's name: now if the store answers, else when it is back."""
         if tenant.name and tenant.hash not in self._named:
             self._named.add(tenant.hash)
-            if self.scrubbed(tenant.name) != tenant.name:
-                return  # Such a tenant goes by its pseudonym.
+            if self.label(tenant) != tenant.name:
+                return
             self._unsaved[tenant.hash] = {"name": tenant.name}
             with suppress(StoreUnavailable, TimeoutError):
                 saving = asyncio.wrap_future(self._thread.submit(self._save_names))

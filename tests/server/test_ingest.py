@@ -79,6 +79,12 @@ def test_a_bound_token_writes_only_to_its_tenant(server):
     assert (run_ids(server, tenant=ours), run_ids(server, tenant=theirs)) == ({"plain"}, set())
 
 
+def test_a_token_names_a_personal_tenant_by_its_pseudonym(server):
+    issued = server.token("ingest", tenant="ann@example.com")
+    assert issued["tenant"] == Keyring(KEY).tenant("ann@example.com").tenant_hash
+    assert "ann@example.com" not in str(server.get("tokens"))
+
+
 def test_a_foreign_tenant_is_read_by_its_pseudonym(server):
     send(server, lines(event("foreign", tenant_hash="h:00112233445566aa")))
     assert run_ids(server, tenant="h:00112233445566aa") == {"foreign"}
