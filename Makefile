@@ -9,7 +9,7 @@ PACKAGES := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 demo: .venv/.server
 	$(BIN)/hushtrace demo $(ARGS)
 
-test: .venv/.dev
+test: .venv/.frameworks
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/.dev typing
@@ -47,3 +47,7 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[server,dev]"
 	@touch $@ .venv/.server
+
+.venv/.frameworks: .venv/.dev
+	$(INSTALL) --editable ".[frameworks]"
+	@touch $@
