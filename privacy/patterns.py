@@ -118,7 +118,8 @@ RULES = (
     Rule("authorization", rf"{_START}(?i:bearer)[ \t]+({_TOKEN}{{8,}})", checks.bearer_token),
     Rule("authorization", rf"{_START}(?i:basic) ([0-9A-Za-z+/]{{8,}}=*)", checks.basic_credentials),
     Rule("authorization", r"""(?i:authorization|cookie)[\\"']*[ \t]*[:=][ \t]*([^\s"'\\][^\r\n]*)"""),
-    Rule("password", r"""://[^\s/:"]*:([^\s/"]+)@"""),
+    # A password may hold a bare slash; a port, which is followed by one, is digits alone.
+    Rule("password", r"""://[^\s/:"]*:(\d*[^\d\s/"][^\s"]*|\d+)@"""),
     Rule("password", r"""(?:\s-u|\s--user)[ =]["']?[^\s:]+:([^\s"']+)"""),
     Rule("password", rf"""--{SECRET_NAME} +("[^"]+"|'[^']+'|[^\s-]\S*)"""),
     Rule("secret", rf'{_IS}"((?:[^"\\]|\\.)+)', checks.assigned),
@@ -140,6 +141,7 @@ RULES = (
         "email",
         rf"((?:(?:\w|{_LETTER})(?:[\w.+'-]|{_LETTER})*|{_HAN}{{1,4}})@(?:(?:[\w-]|{_LETTER})+\.)+[A-Za-z]{{2,}})",
     ),
+    Rule("email", rf"((?:[\w.+-]+|{_HAN}{{1,4}})@(?:(?:[\w-]|{_HAN})+\.)+(?:[A-Za-z]{{2,}}|{_HAN}{{2}}))"),
     _number("iban", _IBAN, checks.iban),
     _number(
         "resident_id",
@@ -167,6 +169,7 @@ RULES = (
         checks.ipv6,
     ),
     _number("phone", r"(?:(?:\+|00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4}", checks.whole_number),
+    _number("phone", r"00[1-9]\d{0,2}(?:[ .-]\d{2,4}){3,5}", checks.whole_number),
     _number("phone", rf"\+[1-9](?:[ .()-]{{0,2}}\d){{7,14}}{_EXTENSION}", checks.phone),
     _number("phone", rf"(?:(?:00)?1[ .-])?\d{{3}}[ .-]\d{{3}}[ .-]\d{{4}}{_EXTENSION}", checks.phone),
     _number("phone", rf"\(\d{{2,4}}\) ?\d{{3,5}}[ .-]\d{{3,4}}{_EXTENSION}", checks.phone),

@@ -102,7 +102,7 @@ class Ledger:
             return old and old._replace(deleted=True, version=version)
         attempt = claims[0] if len(claims) == 1 else max(claims, key=_credibility)
         if attempt.bill and attempt.bill.response_id:
-            # Another run may hold a span of the same call. Standing decides, then the run's id, never arrival.
+            # Another run may hold the same call. Standing decides, then the run's id, never arrival.
             version |= max(map(_standing, claims)) << 56 | (crc32(self._run_id.encode()) >> 8) << 32
         row = self._charge(key, attempt, version)
         if attempt.wraps:
