@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from hushtrace.producers.otel.span import Span
-from hushtrace.producers.otel.vocabularies import ASIDE, HINTS, VOCABULARIES
+from hushtrace.producers.otel.vocabularies import ASIDE, HINTS, VOCABULARIES, Vocabulary
 from hushtrace.schemas.fields import MAX_COUNT
 
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
@@ -40,22 +40,21 @@ class Reader:
     """All vocabularies as one. Spans come in few shapes, so each shape's sources are found once."""
 
     def __init__(self, subject_attributes: Sequence[str]) -> None:
-        tables = [({"user": " ".join(subject_attributes)}, ()), *((v.facts, v.blanks) for v in VOCABULARIES)]
+        own = Vocabulary({}, {"user": " ".join(subject_attributes)})
         self._sources = [
-            (fact, Source(attribute, path.split(".") if path else (), ("", *blanks)))
-            for facts, blanks in tables
-            for fact, sources in facts.items()
+            (fact, Source(attribute, path.split(".") if path else (), ("", *words.blanks)), words.needs)
+            for words in (own, *VOCABULARIES)
+            for fact, sources in words.facts.items()
             for attribute, _, path in (source.partition(">") for source in sources.split())
         ]
-        self._known = frozenset(source.attribute for _, source in self._sources).union(
-            dict(_KINDS), dict(_HINTS)
-        )
+        read = (source.attribute for _, source, _ in self._sources)
+        self._known = frozenset(read).union(dict(_KINDS), dict(_HINTS))
         self._plan = lru_cache(1024)(self._make_plan)
 
     def _make_plan(self, present: frozenset[str]) -> Plan:
         sources: dict[str, list[Source]] = {}
-        for fact, source in self._sources:
-            if source.attribute in present:
+        for fact, source, needs in self._sources:
+            if source.attribute in present and (not needs or needs in present):
                 sources.setdefault(fact, []).append(source)
         hint = next((kind for attribute, kind in _HINTS if attribute in present), ASIDE)
         return Plan(sources, [table for table in _KINDS if table[0] in present], hint)

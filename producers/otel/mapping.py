@@ -21,6 +21,7 @@ from hushtrace.producers.otel.vocabularies import (
     UNFINISHED,
     WRAPPERS,
 )
+from hushtrace.producers.reasoning import split_reasoning
 from hushtrace.producers.values import UNNAMED, Values
 from hushtrace.schemas.events import SCHEMA_VERSION
 from hushtrace.schemas.fields import MAX_ID
@@ -40,6 +41,7 @@ _class = re.compile(r"(?:\w{1,64}\.){0,8}(\w{1,64})", re.ASCII).fullmatch
 _leading_class = re.compile(
     rf"({'|'.join(_STATUSES)}|[A-Z]\w{{0,50}}(?:Error|Exception))[:(]", re.ASCII
 ).match
+_reasoning = re.compile(r"""["'](?:reasoning(?:_content|Content)?|thinking|thought)\\*["']""").search
 _call_ids = re.compile(rb"""(?:tool_call_id\\*["']?[:=] ?|"id":(?="lc_))\\*["'][\w-]+""")
 
 
@@ -75,7 +77,7 @@ class SpanMapper:
         elif kind == TOOL:
             call = self._tool(span, facts, key)
         elif root:
-            return [event | self._run(span, _name(span, facts, AGENT), key)]
+            return [event | self._run(span, facts.text("agent") or _name(span, facts, kind), key)]
         else:
             name = self._values.clean("name", _name(span, facts, kind), key)
             step_type = "other" if kind == ASIDE else kind
@@ -144,11 +146,14 @@ class SpanMapper:
         sides = ("arguments", "result") if kind == TOOL else ("input", "output")
         for field, fact in zip(("input_excerpt", "output_excerpt"), sides, strict=True):
             if (value := next(facts.values(fact), None)) is not None:
-                texts[field] = self._excerpt(_unwrapped(value))
+                texts[field] = _excerpt(_unwrapped(value))
         return {field: text for field, text in texts.items() if text}
 
-    def _excerpt(self, value: Any) -> str | None:
-        return None
+
+def _excerpt(value: Any) -> str:
+    """Without reasoning. Nothing, if some remains in a form that cannot be taken apart, such as cut JSON."""
+    text = value if isinstance(value, str) else split_reasoning(canonical(value) or b"")[0]
+    return "" if _reasoning(text) else text
 
 
 def _name(span: Span, facts: Facts, kind: str) -> str | None:

@@ -41,6 +41,8 @@ def model_call(span: Span, facts: Facts, embedding: bool) -> tuple[dict[str, Any
     may_be_silent = embedding or span.error or bool(stop_reason and _REFUSED.search(stop_reason))
     if _is_made_up(usage, span, may_be_silent):
         return fields, {}
+    if lasting := facts.number("cache_write_1h_tokens"):
+        usage["units"] = {"cache_write_1h_tokens": int(lasting)}
     if cost := facts.number("cost"):
         usage["estimated_cost_usd"] = Decimal(str(min(cost, 10**9)))
     return fields, usage
@@ -90,9 +92,9 @@ def _tokens(facts: Facts, counted: dict[str, int], embedding: bool, thinks_apart
     cached = counts.get("cache_read_tokens", 0) + counts.get("cache_write_tokens", 0)
     reasoned = counts.get("reasoning_tokens", 0)
     spare = total - (given or 0) - (made or 0)
-    if given is not None and cached:
-        if cached > given or spare in (cached, cached + reasoned) or facts.number("uncached_tokens") == given:
-            counts["input_tokens"], spare = min(given + cached, MAX_COUNT), spare - cached
+    apart = spare in (cached, cached + reasoned) or facts.number("uncached_tokens") == given
+    if given is not None and cached and (apart or cached > given):
+        counts["input_tokens"], spare = min(given + cached, MAX_COUNT), spare - cached
     if made is not None:
         if thinks_apart and given and spare > 0 and not reasoned:
             counts["reasoning_tokens"] = reasoned = spare
@@ -102,7 +104,7 @@ def _tokens(facts: Facts, counted: dict[str, int], embedding: bool, thinks_apart
 
 
 def _buckets(usage: dict[str, Any]) -> dict[str, int]:
-    """Langfuse's own shape: `input` and `output` leave out the other counts that have the word in their name."""
+    """Langfuse's shape: `input` and `output` leave out other counts with that word in their name."""
     counts = {str(name): int(n) for name, value in usage.items() if (n := number(value)) is not None}
     sides = [side for side in ("input", "output") if side in counts]
     if counts.get("total") != sum(counts[side] for side in sides):

@@ -13,11 +13,13 @@ ASIDE, UNFINISHED = "aside", "unfinished"
 
 
 class Vocabulary(NamedTuple):
-    kinds: dict[str, dict[str, str | tuple[str]]]
+    kinds: dict[str, dict[str, str | tuple[str, ...]]]
     """For an attribute that says what a span is: each kind, with the values that mean it."""
     facts: dict[str, str]
     blanks: tuple[str, ...] = ()
     """What it writes in place of a value that it hides or lacks."""
+    needs: str = ""
+    """An attribute without which its facts, having common names, mean something else."""
 
 
 def _under(prefix: str, names: str) -> str:
@@ -54,12 +56,15 @@ VERCEL = Vocabulary(
         "cache_read_tokens": _under("ai.usage.", "inputTokenDetails.cacheReadTokens cachedInputTokens")
         + _under(
             "ai.response.providerMetadata>",
-            "anthropic.usage.cache_read_input_tokens anthropic.cacheReadInputTokens openai.cachedPromptTokens",
+            "anthropic.usage.cache_read_input_tokens anthropic.cacheReadInputTokens"
+            " openai.cachedPromptTokens",
         ),
         "cache_write_tokens": "ai.usage.inputTokenDetails.cacheWriteTokens"
         " ai.response.providerMetadata>anthropic.cacheCreationInputTokens",
         "reasoning_tokens": _under("ai.usage.", "outputTokenDetails.reasoningTokens reasoningTokens")
         + "ai.response.providerMetadata>openai.reasoningTokens",
+        "cache_write_1h_tokens": "ai.response.providerMetadata"
+        ">anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
         "tool": "ai.toolCall.name",
         "arguments": "ai.toolCall.args ai.toolCall.input",
         "result": "ai.toolCall.result ai.toolCall.output",
@@ -203,8 +208,8 @@ GEN_AI = Vocabulary(
         "uncached_tokens": "gen_ai.usage.details.input_tokens",
         "cache_read_tokens": _under(
             "gen_ai.usage.",
-            "cache_read.input_tokens cache_read_input_tokens cache_read_tokens input_tokens.cached cached_tokens"
-            " details.cache_read_tokens details.cache_read_input_tokens details.cached_tokens"
+            "cache_read.input_tokens cache_read_input_tokens cache_read_tokens input_tokens.cached"
+            " cached_tokens details.cache_read_tokens details.cache_read_input_tokens details.cached_tokens"
             " details.cached_content_tokens",
         ),
         "cache_write_tokens": _under(
@@ -217,6 +222,7 @@ GEN_AI = Vocabulary(
             "reasoning.output_tokens reasoning_tokens output_tokens.reasoning experimental.reasoning_tokens"
             " details.reasoning_tokens details.thinking_tokens details.thoughts_tokens",
         ),
+        "cache_write_1h_tokens": "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
         "cost": "operation.cost gen_ai.usage.cost gen_ai.cost.total_cost",
         "tool": "gen_ai.tool.name",
         "arguments": "gen_ai.tool.call.arguments gen_ai.tool.arguments gen_ai.tool.input"
@@ -266,24 +272,50 @@ LITELLM = Vocabulary(
     blanks=("None",),
 )
 
-LOGFIRE = Vocabulary(
-    kinds={
-        "logfire.span_type": {UNFINISHED: "pending_span"},
-        "logfire.msg_template": {TOOL: ("Function: {name}",), AGENT: ("Agent run: {name!r}",)},
-    },
+PYDANTIC_AI = Vocabulary(
+    kinds={},
     facts={
         "agent": "agent_name",
-        "label": "name",
-        "user": _under("logfire.metadata>", _USER) + "request_data>user",
-        "requested_model": "request_data>model",
-        "usage": "response_data>usage",
-        "arguments": "tool_arguments input",
-        "result": "tool_response output",
+        "user": _under("logfire.metadata>", _USER),
+        "arguments": "tool_arguments",
+        "result": "tool_response",
         "output": "final_result",
     },
 )
 
-VOCABULARIES = (VERCEL, OPENINFERENCE, LANGFUSE, GOOGLE_ADK, GEN_AI, OPENLLMETRY, LITELLM, LOGFIRE)
+_LOGFIRE_APIS = ("Chat Completion", "Completion", "Responses API", "Message")
+LOGFIRE = Vocabulary(
+    kinds={
+        "logfire.span_type": {UNFINISHED: "pending_span"},
+        "logfire.msg_template": {
+            MODEL: tuple(f"{api} with {{request_data[model]!r}}" for api in _LOGFIRE_APIS),
+            EMBEDDING: ("Embedding Creation with {request_data[model]!r}",),
+            TOOL: ("Function: {name}",),
+            AGENT: ("Agent run: {name!r}",),
+        },
+    },
+    facts={
+        "label": "name",
+        "user": "request_data>user",
+        "requested_model": "request_data>model",
+        "usage": "response_data>usage",
+        "arguments": "input",
+        "result": "output",
+    },
+    needs="logfire.msg_template",
+)
+
+VOCABULARIES = (
+    VERCEL,
+    OPENINFERENCE,
+    LANGFUSE,
+    GOOGLE_ADK,
+    GEN_AI,
+    OPENLLMETRY,
+    LITELLM,
+    PYDANTIC_AI,
+    LOGFIRE,
+)
 """Where a span speaks several, the earlier wins."""
 
 HINTS = (
@@ -292,7 +324,7 @@ HINTS = (
     (MODEL, "gen_ai.response.model gen_ai.response.finish_reasons"),
     (TOOL, "gen_ai.tool.name gcp.vertex.agent.tool_call_args"),
     (AGENT, "gen_ai.agent.name agent_name"),
-    (MODEL, "gen_ai.request.model llm.model_name request_data"),
+    (MODEL, "gen_ai.request.model llm.model_name"),
     (STEP, "langfuse.observation.type traceloop.span.kind"),
 )
 """For a span whose kind no table gives: the first kind that it has an attribute of."""
