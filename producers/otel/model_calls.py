@@ -28,7 +28,7 @@ def model_call(span: Span, facts: Facts, embedding: bool) -> tuple[dict[str, Any
         model, provider = rest, provider or _provider(route)
     ids = (*facts.texts("response_id"), said.get("response_id"))
     stop_reason = facts.text("stop_reason") or said.get("stop_reason")
-    fields = {
+    fields: dict[str, Any] = {
         "model": model or None,
         "provider": provider,
         "response_id": next((id for id in ids if id and not id.startswith(OWN_IDS)), None),

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from hushtrace.pricing.rates import Tokens, price
 from hushtrace.privacy.keys import Keyring
 from hushtrace.producers.otel.mapping import SpanMapper
 from hushtrace.producers.otel.span import Span
@@ -318,3 +319,13 @@ def test_odd_values_in_any_attribute_give_valid_events(values, kind, random):
     for mapper in MAPPER, SUMMARISER:
         events = mapper.events(span._replace(error=True, remote_parent=random.random() < 0.5), KEY)
         assert {CONTRACT.validate_json(dumps(event))["run_id"] for event in events} == {CHILD.trace_id}
+
+
+def test_an_hour_long_cache_write_is_priced_above_a_short_one():
+    def cost(lasting):
+        hour = {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": lasting}
+        usage = one(CHAT | used(input=1000, output=10, cache_write_input=1000) | hour)["usage"]
+        tokens = Tokens(*(usage.get(name, 0) for name in COUNTS))
+        return price("claude-sonnet-4-5", "anthropic", CHILD.end_ns // 1000, tokens, usage.get("units", {}))
+
+    assert cost(1000) - cost(0) == 1000 * (6 - Decimal("3.75")) / 10**6
