@@ -9,6 +9,6 @@ RUN useradd --uid 10001 --create-home hushtrace && install -d -o hushtrace -m 07
 COPY --from=build /opt/hushtrace /opt/hushtrace
 ENV PATH=/opt/hushtrace/bin:$PATH HUSHTRACE_DATA=/data PYTHONUNBUFFERED=1
 USER hushtrace
-EXPOSE 4318
+EXPOSE 4318 4317
 ENTRYPOINT ["hushtrace"]
 CMD ["serve", "--host", "0.0.0.0"]

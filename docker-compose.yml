@@ -65,7 +65,7 @@ services:
   server:
     <<: *hushtrace
     command: [serve, --host, 0.0.0.0]
-    ports: ["127.0.0.1:4318:4318"]
+    ports: ["127.0.0.1:4318:4318", "127.0.0.1:4317:4317"]
     volumes: ["server:/data"]
     environment:
       <<: *environment

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Request
 
 from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors.pipeline import Batch, Pipeline
+from hushtrace.producers.otel.mapping import SpanMapper
 from hushtrace.queries import Queries
 from hushtrace.schemas.settings import Settings
 from hushtrace.server.bodies import Budget
@@ -26,6 +26,7 @@ class Services:
         self.settings, self.store, self.pipeline = settings, store, pipeline
         self.keyring = Keyring(settings.secret("key"))
         self.redactor = Redactor(settings)
+        self.mapper = SpanMapper(settings)
         self.queries = Queries(store, self.keyring, self.redactor)
         self.control = Control(store)
         self.directory = Directory(self.control, self.keyring, settings)
@@ -34,12 +35,6 @@ class Services:
         self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
         self.transports = AsyncExitStack()
         """Listeners beside HTTP, which are drained before the delivery closes."""
-
-    @cached_property
-    def mapper(self) -> Any:
-        from hushtrace.producers.otel.mapping import SpanMapper
-
-        return SpanMapper(self.settings)
 
     async def deliver(self, batch: Batch, tenant: Tenant | None) -> None:
         """Return once a request's batch is durable."""

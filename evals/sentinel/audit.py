@@ -55,7 +55,7 @@ def audit(user: Settings, command: Sequence[str] = (), timeout: float = 600) -> 
         inputs = [] if command else [i for i in INPUTS if user.kafka or not i.needs_kafka]
         problems = []
         for given in inputs:
-            given.plant(stage, given.name)
+            given.plant(stage, given.run_id)
         if command and (status := stage.run("agent", command, timeout)):
             problems.append(f"The agent ended with status {status}: {stage.last_words('agent')}")
         stage.settle()
@@ -65,7 +65,9 @@ def audit(user: Settings, command: Sequence[str] = (), timeout: float = 600) -> 
             rows = store.query("SELECT run_id, count() AS events FROM agent_events GROUP BY run_id")
             columns = list(places.columns(store))
         runs = {row["run_id"]: row["events"] for row in rows}
-        problems += [f"The input {given.name} recorded nothing" for given in inputs if given.name not in runs]
+        problems += [
+            f"The input {given.name} recorded nothing" for given in inputs if given.run_id not in runs
+        ]
         if command and not runs:
             problems.append(
                 "The agent recorded nothing; it must take its settings from HUSHTRACE_* variables"

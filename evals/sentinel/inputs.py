@@ -1,4 +1,4 @@
-"""Every way into Hushtrace. Each input records a run named after it, as proof that it got in."""
+"""Every way into Hushtrace. Each input records a run of its own, as proof that it got in."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from aiokafka import AIOKafkaProducer
 
-from hushtrace.evals.sentinel import agent
+from hushtrace.evals.sentinel import agent, otlp
 from hushtrace.evals.sentinel.lines import is_flawless, planted_lines
 from hushtrace.evals.sentinel.stage import HUSHTRACE, AuditError, Stage
 from hushtrace.producers.database import TABLE
@@ -28,6 +28,12 @@ class Input(NamedTuple):
     plant: Callable[[Stage, str], None]
     """Takes the id of the run to record."""
     needs_kafka: bool = False
+    trace_id: str = ""
+    """For spans, whose run takes its id from their trace."""
+
+    @property
+    def run_id(self) -> str:
+        return self.trace_id or self.name
 
 
 def _sdk(stage: Stage, run_id: str, *arguments: str, **settings: Any) -> None:
@@ -115,6 +121,8 @@ INPUTS = (
     Input("sdk", lambda stage, run_id: _sdk(stage, run_id, kafka=None)),
     Input("outbox", _outbox),
     Input("json-lines", _json_lines),
+    Input("otlp-protobuf", otlp.send_protobuf, trace_id=otlp.PROTOBUF_TRACE),
+    Input("otlp-json", otlp.send_json, trace_id=otlp.JSON_TRACE),
     Input("import", _import),
     Input("headers-and-queries", _headers_and_queries),
     Input("sdk-kafka", _sdk, needs_kafka=True),

@@ -15,11 +15,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from hushtrace.privacy.keys import TenantKey
 from hushtrace.processors.batch import Batch, Refusal
+from hushtrace.queries import export
 from hushtrace.schemas import records
 from hushtrace.schemas.records import Refused
 from hushtrace.server import bodies, failures
 from hushtrace.server.access import WRITERS, Allow
 from hushtrace.server.directory import Tenant, Token
+from hushtrace.server.otlp.exported import restored
 from hushtrace.server.otlp.spans import MAX_SPANS, Decoded, Malformed
 from hushtrace.server.services import Server, Services
 
@@ -106,7 +108,10 @@ def _mapped(server: Services, span: Decoded, key: TenantKey) -> list[bytes] | Re
     if isinstance(span, Refused):
         return span
     try:
-        return [records.dumps(event) for event in server.mapper.events(span, key)]
+        events = server.mapper.events(span, key)
+        if span.scope == export.SCOPE:
+            events = [restored(event, span) for event in events]
+        return [records.dumps(event) for event in events]
     except Exception as error:
         # Exporters do not retry a 500, so a fault that one span trips would lose all the others.
         return Refused(failures.describe(error).detail)

@@ -28,6 +28,7 @@ POLICY = {
     "GET /api/v1/runs/{run_id:path}": (READERS, True),
     "GET /api/v1/costs": (READERS, True),
     "GET /api/v1/findings": (READERS, True),
+    "GET /api/v1/export": (READERS, True),
     "POST /api/v1/sql": ({"admin"}, False),
     "POST /api/v1/tokens": ({"admin"}, True),
     "GET /api/v1/tokens": ({"admin"}, True),
