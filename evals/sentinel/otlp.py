@@ -13,7 +13,7 @@ from hushtrace.evals.sentinel.stage import Stage
 
 PROTOBUF_TRACE, JSON_TRACE = "5e" * 16, "5f" * 16
 _ROUTE = "POST /v1/traces"
-_KINDS = (
+_KINDS: tuple[dict[str, str], ...] = (
     {"gen_ai.operation.name": "invoke_agent"},
     {"gen_ai.operation.name": "chat"},
     {"gen_ai.operation.name": "execute_tool"},

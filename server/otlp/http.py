@@ -1,6 +1,6 @@
 """OTLP over HTTP."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 from google.protobuf.empty_pb2 import Empty
@@ -15,7 +15,7 @@ from hushtrace.server.services import Server
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _READERS = {PROTOBUF: binary.spans, "application/protobuf": binary.spans, JSON: text.spans}
-_BODY = {"requestBody": {"content": {PROTOBUF: {}, JSON: {}}}}
+_BODY: dict[str, Any] = {"requestBody": {"content": {PROTOBUF: {}, JSON: {}}}}
 
 router = APIRouter(tags=["OTLP"])
 

@@ -32,7 +32,8 @@ async def serving(services: Services, address: str, drain_seconds: float) -> Asy
     uploads = asyncio.Semaphore(_UPLOADS)
     for name in _SERVICES:
         # A stream of one message looks the same on the wire, and lets the token be checked before it is read.
-        export = grpc.stream_unary_rpc_method_handler(partial(_export, services, uploads, name == _TRACES))
+        handle = partial(_export, services, uploads, name == _TRACES)
+        export: Any = grpc.stream_unary_rpc_method_handler(handle)
         service = f"opentelemetry.proto.collector.{name}"
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {"Export": export})])
     try:
