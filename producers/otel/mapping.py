@@ -1,6 +1,7 @@
 """One span as events. What needs several spans, such as charging a call once, is left to the pipeline."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -65,7 +66,7 @@ class SpanMapper:
         event = self._envelope(span, facts, key, root)
         if kind == ASIDE or (root and kind in (MODEL, EMBEDDING)):
             event["incidental"] = True
-        texts = _outcome(span, facts, kind)
+        texts = _outcome(span, facts, kind, lambda text: self._values.clean("name", text, key))
         event["status"] = texts.pop("status")
         if self._values.keeps_content:
             texts |= self._excerpts(span, facts, kind)
@@ -166,12 +167,16 @@ def _name(span: Span, facts: Facts, kind: str) -> str | None:
     return None
 
 
-def _outcome(span: Span, facts: Facts, kind: str) -> Event:
+def _outcome(span: Span, facts: Facts, kind: str, scrub: Callable[[str], str | None]) -> Event:
     """The status, and the class of the exception: never its text."""
     marked = facts.text("level") == "ERROR" or (kind == TOOL and "error" in facts.texts("tool_status"))
     if not (span.error or marked or span.attributes.get("error.type")):
         return {"status": "ok"}
-    named = (*map(_class, facts.texts("error")), _leading_class(span.status_message))
+    # Scrubbed whole, before its module is cut off: a token with dots in it looks like a class.
+    named = (
+        *(_class(scrub(text) or "") for text in facts.texts("error")),
+        _leading_class(span.status_message),
+    )
     code = next((match[1] for match in named if match), None)
     status = _STATUSES.get(code or "", "error")
     return {"status": status} if status == "ok" else {"status": status, "error_code": code}
