@@ -55,8 +55,13 @@ class Wrappers:
 
 
 def _is_another_call(outer: Attempt, below: list[Attempt]) -> bool:
-    """A call made while another was still streaming has its own answer and its own count."""
+    """A call made while another was still streaming has its own answer and its own count.
+
+    So has an answer with nothing below it but attempts that failed without usage.
+    """
     own, others = outer.bill, [child.bill for child in below if child.bill]
+    if own and own.detail and all(c.state == "failed" and c.bill and not c.bill.detail for c in below):
+        return True
     if not (own and own.response_id and own.detail):
         return False
     if not all(bill.response_id and bill.response_id != own.response_id for bill in others):

@@ -103,13 +103,22 @@ WITH
                 groupArray((place, ending, facts, kind, call_key))
             ) AS members,
             -- A model span over another only wraps it, unless it has an answer and a count of its own.
+            -- The marks that a span leaves on its parent: -2 for any, -1 unless it failed without usage, and its output.
             arrayFlatten(arrayMap(
-                s -> [((s.3).1, -1), ((s.3).1, toInt64(coalesce((s.2).5, 0)))] ::Array(Tuple(String, Int64)),
+                s -> arrayMap(mark -> ((s.3).1, toInt64(mark)), [
+                    -2, if((s.2).1 IN ('error', 'limit') AND NOT (coalesce((s.2).4, 0) OR coalesce((s.2).5, 0)), -2, -1),
+                    toInt64(coalesce((s.2).5, 0))
+                ]),
                 arrayFilter(s -> s.4 = 'model' AND (s.3).1 != (s.1).3, members)
             )) AS wrapped,
             arraySlice(
                 arrayEnumerateUniq(arrayConcat(wrapped, arrayMap(
-                    s -> ((s.1).3, toInt64(if((s.2).3 = '', -1, coalesce(toInt64((s.2).5), -1)))), members
+                    s -> ((s.1).3, toInt64(multiIf(
+                        NOT (coalesce((s.2).4, 0) OR coalesce((s.2).5, 0)), -2,
+                        (s.2).3 = '', -1,
+                        coalesce(toInt64((s.2).5), -1)
+                    ))),
+                    members
                 ))),
                 length(wrapped) + 1
             ) AS wrappings,

@@ -17,6 +17,7 @@ from hushtrace.producers.otel.vocabularies import (
     ASIDE,
     EMBEDDING,
     MODEL,
+    ONE_CALL_SCOPES,
     OUTCOMES,
     TOOL,
     UNFINISHED,
@@ -128,6 +129,10 @@ class SpanMapper:
         fields, usage = model_call(span, facts, kind == EMBEDDING)
         call = self._values.fields(key, fields)
         call["event"] = "model_call_completed"
+        # The same request under the same parent is a retry if it follows a failure, and else a new call.
+        request = span.scope if span.scope in ONE_CALL_SCOPES else facts.text("input")
+        if request and span.parent_span_id:
+            call["call_id"] = key.digest(f"{span.parent_span_id} {request}".encode(errors="replace"))
         if usage:
             call["usage"] = usage | self._values.fields(key, {"service_tier": facts.text("service_tier")})
         return call

@@ -322,6 +322,7 @@ HINTS = (
     (MODEL, "gen_ai.response.id"),
     (STEP, "ai.operationId openinference.span.kind gen_ai.operation.name event_loop.cycle_id"),
     (MODEL, "gen_ai.response.model gen_ai.response.finish_reasons"),
+    (ASIDE, "pydantic_ai.model_request.attempt"),  # It got no response; its parent is the call.
     (TOOL, "gen_ai.tool.name gcp.vertex.agent.tool_call_args"),
     (AGENT, "gen_ai.agent.name agent_name"),
     (MODEL, "gen_ai.request.model llm.model_name"),
@@ -356,6 +357,9 @@ OWN_IDS = ("run-", "lc_", "aitxt-", "aiobj-", "__fake_id__")
 
 ESTIMATING_SCOPES = ("openlit.instrumentation.openai",)
 """These estimate the usage of a stream that has none. Only their true counts come with cache counts."""
+
+ONE_CALL_SCOPES = ("openinference.instrumentation.openai_agents",)
+"""Under one parent, these follow a failed call only with its retry. A failed span lacks the request."""
 
 OUTCOMES = {
     "ok": "GraphInterrupt NodeInterrupt GraphBubbleUp ParentCommand CallDeferred ApprovalRequired"

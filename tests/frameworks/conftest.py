@@ -47,12 +47,12 @@ def destination(server, tenant, sender):
             "HUSHTRACE_KEY": issued["key"],
         }
     if tenant == "langgraph":  # One set-up names its tenant by header; the others' tokens do.
-        headers = f"{server.token('ingest')['token']},X-Hushtrace-Tenant={tenant}"
+        headers = f"{server.token('ingest')['token']},x-hushtrace-tenant={tenant}"
     else:
         headers = server.token("ingest", tenant=tenant)["token"]
     return {
         "OTEL_EXPORTER_OTLP_ENDPOINT": server.url,
-        "OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer%20{headers}",
+        "OTEL_EXPORTER_OTLP_HEADERS": f"authorization=Bearer%20{headers}",
     }
 
 

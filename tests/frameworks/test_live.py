@@ -63,12 +63,19 @@ def test_costs_bill_each_answered_request_once(server, played):
     assert [row["model"] for row in by_model if row["input_tokens"]] == [DATED_MODEL]
 
 
-def test_a_frameworks_retries_are_counted_and_the_clients_leave_no_span(server, played):
-    failed = [
-        call for call in played.model.calls if call.status != 200 and call.scenario == "framework_retry"
-    ]
-    retries = {name: sum(run["retries"] for run in runs_of(server, played, name)) for name in SCRIPTS}
-    assert retries == dict.fromkeys(SCRIPTS, 0) | {"framework_retry": len(failed)}
+def test_a_frameworks_failed_attempts_show_and_the_clients_leave_no_span(server, played):
+    attempts = [call for call in played.model.calls if call.scenario == "framework_retry"]
+    failed = sum(call.status != 200 for call in attempts)
+    runs = {name: runs_of(server, played, name)[0] for name in SCRIPTS}
+    tree = server.get(f"runs/{runs['framework_retry']['run_id']}", tenant=played.tenant)["spans"]
+
+    # pydantic-ai has one model span for all attempts, with a note of each failure below it.
+    kind, retries = ("step", 0) if played.tenant.startswith("pydantic-ai") else ("model", failed)
+    assert [span["kind"] for span in tree if span["state"] == "failed"] == [kind] * failed
+    expected = dict.fromkeys(SCRIPTS, 0) | {"framework_retry": retries}
+    assert {name: run["retries"] for name, run in runs.items()} == expected
+    [costs] = server.get("costs", tenant=played.tenant)
+    assert costs["retries"] == costs["calls_without_usage"] == retries
 
 
 def test_the_loop_is_the_only_finding(server, played):

@@ -29,6 +29,11 @@ CASES = {
     "through a request": ([model("p", "", 5), step("h", "p", True), model("c", "h", 5)], 1, 5),
     "not through an agent": ([model("p", "", 5), step("h", "p", False), model("c", "h", 5)], 2, 10),
     "a call during a stream": ([model("p", "", 5, "a"), model("c", "p", 7, "b")], 2, 12),
+    "an answer over a failed attempt": (
+        [model("p", "", 5, "a"), model("c", "p") | {"status": "error"}],
+        2,
+        5,
+    ),
     "parallel and alike": ([model("a", "root", 5), model("b", "root", 5)], 2, 10),
     "its own parent": ([model("a", "a", 5)], 1, 5),
 }
@@ -54,6 +59,16 @@ def test_the_call_view_hides_a_wrapper(harness):
 
     spans = harness.query("SELECT span_id FROM agent_model_calls ORDER BY span_id")
     assert [row["span_id"] for row in spans] == ["c", "d", "q"]
+
+
+def test_the_call_view_keeps_an_answer_over_a_failed_attempt(harness):
+    failed = {"status": "error"}
+    harness.send(
+        model("p", "", 5), model("c", "p") | failed, model("q", "") | failed, model("d", "q") | failed
+    )
+
+    spans = harness.query("SELECT span_id FROM agent_model_calls ORDER BY span_id")
+    assert [row["span_id"] for row in spans] == ["c", "d", "p"]
 
 
 def test_a_bare_call_is_a_run_until_a_real_run_has_it(harness):
