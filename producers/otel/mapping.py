@@ -17,6 +17,7 @@ from hushtrace.producers.otel.vocabularies import (
     ASIDE,
     EMBEDDING,
     MODEL,
+    NOT_CALLS,
     ONE_CALL_SCOPES,
     OUTCOMES,
     TOOL,
@@ -60,7 +61,7 @@ class SpanMapper:
     def events(self, span: Span, key: TenantKey) -> list[Event]:
         """Valid, redacted events: the span's ending, and the run's if the span is a root."""
         facts = self._reader.facts(with_events(span))
-        kind = facts.kind()
+        kind = ASIDE if span.name.endswith(NOT_CALLS) else facts.kind()
         if kind == UNFINISHED:
             return []
         root = span.remote_parent or not span.parent_span_id

@@ -330,6 +330,14 @@ HINTS = (
 )
 """For a span whose kind no table gives: the first kind that it has an attribute of."""
 
+NOT_CALLS = (
+    "._prepare_chat_with_tools",
+    "FunctionTool.__call__",
+    "EngineTool.__call__",
+    "RetrieverTool.__call__",
+)
+"""How the names end of LlamaIndex's spans that are marked as calls, yet only build or pass on a request."""
+
 PROVIDERS = {
     "azure": "azure az",
     "aws": "aws bedrock amazon",

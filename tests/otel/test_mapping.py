@@ -329,3 +329,17 @@ def test_an_hour_long_cache_write_is_priced_above_a_short_one():
         return price("claude-sonnet-4-5", "anthropic", CHILD.end_ns // 1000, tokens, usage.get("units", {}))
 
     assert cost(1000) - cost(0) == 1000 * (6 - Decimal("3.75")) / 10**6
+
+
+@pytest.mark.parametrize("client", ["OpenAI", "Anthropic"])
+def test_building_a_request_is_not_a_model_call(client):
+    attributes = LLM | {"llm.model_name": "gpt-4o"}
+    assert one(attributes, name=f"{client}._prepare_chat_with_tools")["event"] == "step_finished"
+    assert one(attributes, name=f"{client}.achat")["event"] == "model_call_completed"
+
+
+@pytest.mark.parametrize("tool", ["FunctionTool", "QueryEngineTool", "RetrieverTool"])
+def test_a_tool_that_passes_a_call_on_to_itself_is_called_once(tool):
+    attributes = {"openinference.span.kind": "TOOL", "tool.name": "lookup"}
+    events = [one(attributes, name=f"{tool}.{method}")["event"] for method in ("__call__", "call")]
+    assert events == ["step_finished", "tool_call_completed"]
