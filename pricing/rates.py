@@ -7,11 +7,15 @@ from functools import lru_cache
 from importlib.metadata import version
 from typing import NamedTuple
 
-from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, TieredPrices, Usage, _reported_usage_keys
+from genai_prices.types import ModelPrice, TieredPrices, Usage, _reported_usage_keys
+
+from hushtrace.pricing.names import find
 
 TABLE_VERSION = f"genai-prices {version('genai-prices')}"
 _QUARTER_HOUR = 15 * 60 * 10**6
+_STANDARD = {"default", "standard", "auto", "on_demand", "standard_only", "unspecified"}
+_SHORTEST_AUDIO = {"whisper-large-v3": 10, "whisper-large-v3-turbo": 10}
+"""Seconds that Groq bills at least."""
 
 
 class Tokens(NamedTuple):
@@ -47,14 +51,31 @@ class _Rates:
         return base + self.read * read + self.write * written + self.reasoning * reasoned
 
 
-class _Tariff:
+class Tariff:
     """A model's prices at one time. Past a long-context threshold, the whole call takes the higher tier."""
 
-    def __init__(self, price: ModelPrice) -> None:
-        self.price = price
+    def __init__(self, price: ModelPrice, shortest_audio: int = 0) -> None:
+        self._price, self._shortest_audio = price, shortest_audio
         tiered = [value for value in vars(price).values() if isinstance(value, TieredPrices)]
         starts = sorted({tier.start for value in tiered for tier in value.tiers} | {-1}, reverse=True)
-        self.tiers = [(start, _Rates(self._above(start))) for start in starts]
+        self._tiers = [(start, _Rates(self._above(start))) for start in starts]
+
+    def cost(self, tokens: Tokens, units: Mapping[str, int]) -> Decimal | None:
+        """None for a unit that the table does not know, or counts that contradict each other."""
+        given, made, read, written, reasoned = tokens
+        if not units and read + written <= given and reasoned <= made:
+            for start, rates in self._tiers:
+                if given > start:
+                    return rates.cost(tokens)
+        if not units.keys() <= _reported_usage_keys():
+            return None
+        if self._shortest_audio and (heard := units.get("audio_seconds") or units.get("input_audio_seconds")):
+            billed = max(heard, self._shortest_audio)
+            units = {**units, "audio_seconds": billed, "input_audio_seconds": billed}
+        try:
+            return self._price.calc_price(tokens.usage(units))["total_price"]
+        except ValueError:
+            return None
 
     def _above(self, start: int) -> ModelPrice:
         def flat(value: Decimal | TieredPrices | None) -> Decimal | None:
@@ -62,44 +83,42 @@ class _Tariff:
                 return value
             return next((tier.price for tier in reversed(value.tiers) if tier.start <= start), value.base)
 
-        return ModelPrice(**{name: flat(value) for name, value in vars(self.price).items()})
+        return ModelPrice(**{name: flat(value) for name, value in vars(self._price).items()})
 
 
-_tariffs: dict[int, _Tariff] = {}
-"""By the identity of the price list, which each tariff keeps alive."""
+_tariffs: dict[tuple[str, int], Tariff] = {}
 
 
-def price(model: str, provider: str, at: int, tokens: Tokens, units: Mapping[str, int]) -> Decimal | None:
+def price(
+    model: str, provider: str, at: int, tokens: Tokens, units: Mapping[str, int], tier: str = ""
+) -> Decimal | None:
     """US dollars for a call made `at` (Unix microseconds), or None if that cannot be known."""
-    tariff = _tariff(model, provider, at // _QUARTER_HOUR)
-    if tariff is None or (units and not units.keys() <= _reported_usage_keys()):
-        return None
-    given, made, read, written, reasoned = tokens
-    if units or read + written > given or reasoned > made:
-        try:
-            return tariff.price.calc_price(tokens.usage(units))["total_price"]
-        except ValueError:
-            return None
-    for start, rates in tariff.tiers:
-        if given > start:
-            return rates.cost(tokens)
-    return None
+    tariff = _tariff(model, provider, at // _QUARTER_HOUR, tier)
+    return tariff and tariff.cost(tokens, units)
+
+
+def plain_tier(tier: str) -> str:
+    """One spelling for each service tier. The standard one is empty."""
+    tier = tier.lower().removeprefix("on_demand_")
+    return "" if tier in _STANDARD else tier
 
 
 @lru_cache(16384)
-def _tariff(model: str, provider: str, quarter_hour: int) -> _Tariff | None:
+def _tariff(model: str, provider: str, quarter_hour: int, tier: str) -> Tariff | None:
     """Prices change by date or by time of day, always on a quarter hour."""
-    if (found := _model(model, provider)) is None:
+    if (found := find(model, provider)) is None:
         return None
-    prices = found.get_prices(datetime.fromtimestamp(quarter_hour * 15 * 60, UTC))
-    if id(prices) not in _tariffs:
-        _tariffs[id(prices)] = _Tariff(prices)
-    return _tariffs[id(prices)]
-
-
-@lru_cache(4096)
-def _model(model: str, provider: str) -> ModelInfo | None:
-    try:
-        return get_snapshot().find_provider_model(model, None, provider or None, None)[1]
-    except LookupError:
-        return None
+    seller, info = found
+    time, context = datetime.fromtimestamp(quarter_hour * 15 * 60, UTC), None
+    if tier := plain_tier(tier):
+        # The table would fall back on the standard price, which is not what a batch costs. Nor do a
+        # maker's tiers hold for a reseller.
+        variants = info.price_variants if any(info is own for own in seller.models) else None
+        offered = (v.when for v in variants or () if not v.constraint or v.constraint.active(time))
+        if not (context := next((when for when in offered if list(when.values()) == [tier]), None)):
+            return None
+    prices = info.get_prices(time, context)
+    key = (repr(prices), _SHORTEST_AUDIO.get(info.id, 0) if seller.id == "groq" else 0)
+    if key not in _tariffs:
+        _tariffs[key] = Tariff(prices, key[1])
+    return _tariffs[key]

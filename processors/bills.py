@@ -1,13 +1,29 @@
 """What an event says about the cost of its call, and the price that follows."""
 
+import re
 from collections.abc import Iterator
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from hushtrace.pricing.rates import TABLE_VERSION, Tokens, price
-from hushtrace.sinks.columns import MONEY_STEP, rows
+from hushtrace.pricing.prices import Prices, Quote
+from hushtrace.pricing.rates import Tokens
+from hushtrace.sinks.columns import MONEY, MONEY_STEP, Units, column, rows
+
+_REFUSAL = re.compile(
+    r"(http_?)?(40[0134]|429)|(bad_?request|invalid_?request|invalid_?argument|authentication|unauthenticated"
+    r"|unauthorized|forbidden|permission_?denied|access_?denied|(resource|model)?_?not_?found|throttling"
+    r"|rate_?limit(ed|_?exceeded)?|too_?many_?requests|resource_?exhausted|context_?(length|window)_?exceeded"
+    r")(_?error|exception)?|validationexception|permission_error|insufficient_quota|invalid_api_key",
+    re.IGNORECASE,
+)
+"""How providers and their clients name 400, 401, 403, 404 and 429, for which nothing is billed."""
+_NO_TOKENS, _UNKNOWN, _FREE = Tokens(), Quote(), Quote(Decimal(0), "provider")
+_STORED = Context(prec=MONEY.precision)
+_LARGEST = Decimal(10**12)
+"""More than this for one call is a mistake, and enough of them would overflow a run's total."""
 
 
 class Bill(NamedTuple):
@@ -19,32 +35,61 @@ class Bill(NamedTuple):
     recorded: bool
     """False also if only half of the usage is known. Tokens and amount are then the least it can be."""
     tokens: Tokens
-    amount: Decimal | None
-    estimated: bool
-    price_table_version: str
+    units: Units
+    tier: str
+    quote: Quote
 
 
-def bills(calls: pa.Table) -> Iterator[Bill]:
+def mark_priced_tools(events: pa.Table, prices: Prices) -> pa.Table:
+    """The mark is stored with the event, so a later price file cannot change which calls have a charge."""
+    if not (prices.tools and events):
+        return events
+    return events.append_column("priced_tool", pc.is_in(column(events, "tool"), pa.array(prices.tools)))
+
+
+def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
     """A bill for each row. Zeros for both input and output are a framework's way to say "unknown"."""
-    about = rows(calls, "is_tool", "tool", "model", "provider", "response_id", "start")
-    money = rows(calls, "units", "reported_cost_usd", "estimated_cost_usd", "price_table_version")
-    for call, counts, stated in zip(about, rows(calls, *Tokens._fields), money, strict=True):
-        is_tool, tool, model, provider, response_id, start = call
-        units, reported, estimate, their_table = stated
+    about = rows(calls, "is_tool", "tool", "model", "provider", "response_id", "start", "service_tier")
+    money = rows(calls, "units", "reported_cost_usd", "estimated_cost_usd")
+    # Few rows need these, so they stay in Arrow.
+    statuses, errors, tables = (column(calls, n) for n in ("status", "error_code", "price_table_version"))
+    for row, (call, counts, stated) in enumerate(
+        zip(about, rows(calls, *Tokens._fields), money, strict=True)
+    ):
+        is_tool, tool, model, provider, response_id, start, tier = call
+        units, reported, estimate = stated
         counted = counts[0] or counts[1] or units
         if not (counted or reported is not None or (estimate is not None and (is_tool or estimate))):
-            yield Bill(tool or model, provider, response_id, 0, False, Tokens(), None, True, "")
+            status, quote, known = statuses[row].as_py(), _UNKNOWN, False
+            if is_tool and status in ("ok", "error"):
+                quote, known = _storable(prices.quote_tool(tool, start)), True
+            elif status == "error" and not response_id and _REFUSAL.fullmatch(errors[row].as_py()):
+                quote, known = _FREE, True
+            yield Bill(tool or model, provider, response_id, 0, known, _NO_TOKENS, (), tier, quote)
             continue
         tokens = Tokens(counts[0] or 0, counts[1] or 0, counts[2] or 0, counts[3] or 0, counts[4] or 0)
-        amount, table = reported, ""
-        if amount is None and counted and not is_tool:
-            amount, table = price(model, provider, start, tokens, dict(units or ())), TABLE_VERSION
-        if amount is None:
-            amount, table = estimate, their_table
-        amount = amount and amount.quantize(MONEY_STEP)
+        units = tuple(sorted(units)) if units else ()
+        if reported is not None:
+            quote = Quote(reported, "provider")
+        elif is_tool:
+            quote = prices.quote_tool(tool, start)
+        else:
+            quote = prices.quote(model, provider, start, tokens, dict(units), tier) if counted else _UNKNOWN
+        if quote.amount is None and estimate is not None:
+            quote = Quote(estimate, "producer", tables[row].as_py())
+        elif quote.source != "table" and reported is None:
+            quote = _storable(quote)
+        elif quote.amount and (amount := quote.amount.quantize(MONEY_STEP, None, _STORED)) != quote.amount:
+            quote = quote._replace(amount=amount)
         detail = 1 + len(counts) - counts.count(None)
         half = any(tokens) and (counts[0] is None or (counts[1] is None and "embed" not in model))
         whole = is_tool or not half
-        yield Bill(
-            tool or model, provider, response_id, detail, whole, tokens, amount, reported is None, table
-        )
+        yield Bill(tool or model, provider, response_id, detail, whole, tokens, units, tier, quote)
+
+
+def _storable(quote: Quote) -> Quote:
+    amounts = (quote.amount, quote.foreign_amount)
+    if any(amount and amount > _LARGEST for amount in amounts):
+        return Quote(version=quote.version)
+    usd, foreign = (amount and amount.quantize(MONEY_STEP, None, _STORED) for amount in amounts)
+    return quote._replace(amount=usd, foreign_amount=foreign)

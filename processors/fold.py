@@ -5,8 +5,10 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hushtrace.pricing.prices import Prices
 from hushtrace.processors.bills import bills
 from hushtrace.processors.calls import Attempt
+from hushtrace.processors.firings import firings
 from hushtrace.processors.runs import Run, RunKey
 from hushtrace.rules.loops import Action, signature
 from hushtrace.schemas.events import RUN_FIELDS
@@ -26,7 +28,7 @@ def run_keys(events: pa.Table) -> list[RunKey]:
     return list(rows(distinct, "tenant_hash", "run_id"))
 
 
-def fold(events: pa.Table, runs: Mapping[RunKey, Run]) -> pa.Table:
+def fold(events: pa.Table, runs: Mapping[RunKey, Run], prices: Prices) -> pa.Table:
     """Add each event to its run, if that is one of `runs`. Returns the events that were new to it."""
     owners = list(runs.values())
     keys = pa.array([f"{tenant} {run_id}" for tenant, run_id in runs], pa.string())
@@ -43,8 +45,10 @@ def fold(events: pa.Table, runs: Mapping[RunKey, Run]) -> pa.Table:
         _fold_spans(table, owners)
         _fold_boundaries(table.filter(pc.is_in(table["event"], _BOUNDARIES)), owners)
         _fold_links(table, owners)
-        _fold_calls(calls := _calls(table), owners)
+        _fold_calls(calls := _calls(table), owners, prices)
         _fold_actions(calls, owners)
+        for index, fired in firings(table):
+            owners[index].findings.fired.append(fired)
     return events
 
 
@@ -112,12 +116,14 @@ def _calls(table: pa.Table) -> pa.Table:
     return table.append_column("is_tool", is_tool).filter(pc.or_(ended, pc.and_(is_call, alone)))
 
 
-def _fold_calls(calls: pa.Table, runs: list[Run]) -> None:
-    """Every attempt at a model call has a bill; a tool call has one only if it reports usage."""
+def _fold_calls(calls: pa.Table, runs: list[Run], prices: Prices) -> None:
+    """Every attempt at a model call has a bill; a tool call has one only if it has usage or a price."""
     billed = pc.invert(calls["is_tool"])
     for name in set(_CHARGED).intersection(calls.column_names):
         billed = pc.or_(billed, _reported(calls[name]))
-    charges = bills(calls.filter(billed))
+    if "priced_tool" in calls.column_names:
+        billed = pc.or_(billed, pc.and_(calls["priced_tool"], pc.not_equal(column(calls, "policy"), "deny")))
+    charges = bills(calls.filter(billed), prices)
     places = rows(calls, "owner", "span_id", "parent_span_id", "call_id", "event_id", "incidental")
     facts = rows(calls, "is_tool", "status", "policy", "start", "attempt")
     for place, fact, has_bill in zip(places, facts, billed.to_pylist(), strict=True):

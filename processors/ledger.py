@@ -8,7 +8,10 @@ from zlib import crc32
 from hushtrace.processors.bills import Bill
 from hushtrace.processors.calls import Attempt
 from hushtrace.schemas.fields import MAX_COUNT
+from hushtrace.sinks.columns import Units
 
+WAIVED = "waived"
+"""The source of a tool's row that repricing withdrew."""
 _UNIQUE_LENGTH = 16
 """Some servers number their responses, so a shorter id marks one call only together with its usage."""
 
@@ -33,15 +36,36 @@ class Charge(NamedTuple):
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     dropped_usage: int = 0
+    units: Units = ()
+    service_tier: str = ""
     amount: Decimal | None = None
-    estimated: bool = True
+    source: str = "none"
     price_table_version: str = ""
+    foreign_currency: str = ""
+    foreign_amount: Decimal | None = None
+    estimated: bool = True
     incidental: bool = False
+
+    @property
+    def unpriced(self) -> bool:
+        return self.amount is None and self.usage == "recorded"
+
+
+class Selection(NamedTuple):
+    """The calls to price again: of one model or of every model and tool, by their start."""
+
+    model: str = ""
+    since: int = 0
+    until: int = 2**62
+
+    def holds(self, row: Charge) -> bool:
+        named = not self.model or (row.kind, row.name) == ("model", self.model)
+        return named and self.since <= row.time < self.until
 
 
 _FACTS = slice(Charge._fields.index("run_id"), None)
 _USAGE = slice(Charge._fields.index("usage"), Charge._fields.index("amount"))
-_PRICE = ("amount", "estimated", "price_table_version")
+_PRICE = ("amount", "source", "price_table_version", "foreign_currency", "foreign_amount")
 
 
 class Ledger:
@@ -49,10 +73,11 @@ class Ledger:
 
     def __init__(self, tenant_hash: str, run_id: str, identity: Callable[[bytes], str]) -> None:
         self._tenant_hash, self._run_id, self._identity = tenant_hash, run_id, identity
-        self._rows: dict[str, Charge] = {}
+        self.rows: dict[str, Charge] = {}
         self._keys: dict[Attempt, str] = {}
         self._claims: dict[str, list[Attempt]] = {}
         self._changed: set[str] = set()
+        self.repricing: Selection | None = None
         self.model_calls = self.calls_without_usage = self.unpriced_calls = 0
         self.input_tokens = self.output_tokens = 0
         self.cost_usd = Decimal(0)
@@ -94,7 +119,7 @@ class Ledger:
         return self._identity(f"{self._tenant_hash}  {response} {usage}".encode())
 
     def _settle(self, key: str, version: int) -> Charge | None:
-        old, claims = self._rows.pop(key, None), self._claims.get(key)
+        old, claims = self.rows.pop(key, None), self._claims.get(key)
         if old:
             self._count(old, -1)
         if not claims:
@@ -108,7 +133,7 @@ class Ledger:
         if attempt.wraps:
             # Stored as withdrawn, so that this span can never be charged if it comes again alone.
             return row._replace(deleted=True)
-        if old and old.price_table_version != row.price_table_version and _priced(old) == _priced(row):
+        if old and _keeps_price(old, row) and not (self.repricing and self.repricing.holds(row)):
             row = row._replace(**{name: getattr(old, name) for name in _PRICE})
         self._put(row)
         return None if old and row[_FACTS] == old[_FACTS] else row
@@ -119,12 +144,12 @@ class Ledger:
         where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, attempt.start)
         what = ("tool" if attempt.is_tool else "model", bill.name, bill.provider, attempt.state)
         usage = (attempt.retry, "recorded" if bill.recorded else "unavailable", *bill.tokens, 0)
-        price = (bill.amount, bill.estimated, bill.price_table_version)
+        price = (bill.units, bill.tier, *bill.quote, bill.quote.source != "provider")
         return Charge._make((*where, *what, *usage, *price, attempt.incidental))
 
     def _put(self, row: Charge) -> None:
         if row.kind != "dropped":
-            self._rows[row.key] = row
+            self.rows[row.key] = row
             self._count(row, 1)
 
     def _count(self, row: Charge, sign: int) -> None:
@@ -140,8 +165,13 @@ class Ledger:
         self.output_tokens += row.output_tokens * sign
 
 
+def _keeps_price(old: Charge, new: Charge) -> bool:
+    """While what a price follows from stands, a newer table or file leaves the row alone."""
+    stated = old.source == new.source and new.source in ("provider", "producer")
+    return not stated and _priced(old) == _priced(new)
+
+
 def _priced(row: Charge) -> tuple[object, ...]:
-    """What a price follows from. While this stands, a newer price table leaves the row alone."""
     return row.span_id, row.name, row.provider, row.time, row.estimated, row[_USAGE]
 
 

@@ -1,19 +1,25 @@
 """Per-run state in bounded memory, rebuilt from ClickHouse when a run is met mid-way."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+import pyarrow as pa
+
+from hushtrace.pricing.prices import Prices
 from hushtrace.processors.findings import Finding
 from hushtrace.processors.fold import fold
-from hushtrace.processors.ledger import Charge
+from hushtrace.processors.ledger import WAIVED, Charge, Selection
 from hushtrace.processors.runs import Run, RunKey
+from hushtrace.sinks.columns import rows
 from hushtrace.sinks.store import Store
 
 MAX_WEIGHT = 1_200_000
 """Events that open runs may hold in memory, at about 400 bytes each. A run itself weighs ten."""
 _FINISHED_WEIGHT = 60_000
 _RUN_WEIGHT = 10
+_REPRICED = "SELECT '', '', max(version) AS v FROM control WHERE kind = 'reprice'"
 _OF_RUNS = "tenant_hash IN {tenants:Array(String)} AND run_id IN {runs:Array(String)}"
 
 
@@ -41,8 +47,9 @@ class _Shelf:
 class RunMemory:
     """Lends runs to the pipeline. Only a run that is given back, once it is stored, is remembered."""
 
-    def __init__(self, store: Store, identity: Callable[[bytes], str]) -> None:
-        self._store, self._identity = store, identity
+    def __init__(self, store: Store, identity: Callable[[bytes], str], prices: Prices) -> None:
+        self._store, self._identity, self._prices = store, identity, prices
+        self._repriced = 0
         self.clear()
 
     def clear(self) -> None:
@@ -55,7 +62,11 @@ class RunMemory:
         worker has added to.
         """
         sql = f"SELECT tenant_hash, run_id, max(version) AS v FROM run_rows WHERE {_OF_RUNS} GROUP BY ALL"
-        stored = {(r["tenant_hash"], r["run_id"]): r["v"] for r in self._store.query(sql, _bind(keys))}
+        found = self._store.query(f"{sql} UNION ALL {_REPRICED}", _bind(keys))
+        stored = {(r["tenant_hash"], r["run_id"]): r["v"] for r in found}
+        if (repriced := stored.pop(("", ""))) != self._repriced:
+            self._repriced = repriced
+            self.clear()
         runs, stale = {}, {}
         for key in keys:
             run = self._open.take(key) or self._finished.take(key)
@@ -72,19 +83,67 @@ class RunMemory:
         self._open.put([run for run in runs if not run.finished])
         self._finished.put([run for run in runs if run.finished])
 
-    def _rebuild(self, runs: dict[RunKey, Run]) -> None:
+    def announce_repricing(self) -> None:
+        """Make every worker drop the prices that it remembers."""
+        version = max(time.time_ns(), self._last_repricing() + 1)
+        self._store.insert_rows(
+            "control", [{"kind": "reprice", "key": "", "version": version, "value": "{}"}]
+        )
+
+    def repriced_since_taken(self) -> bool:
+        return self._last_repricing() != self._repriced
+
+    def _last_repricing(self) -> int:
+        return int(self._store.query(f"SELECT v FROM ({_REPRICED})")[0]["v"])
+
+    def rebuilt(self, keys: Collection[RunKey], repricing: Selection | None = None) -> dict[RunKey, Run]:
+        """Runs straight from the store, which are not remembered."""
+        runs = {key: Run(*key, self._identity) for key in keys}
+        self._rebuild(runs, repricing)
+        return runs
+
+    def _rebuild(self, runs: dict[RunKey, Run], repricing: Selection | None = None) -> None:
         unused = "attributes, resources, claims, media, input_excerpt, output_excerpt, reasoning_excerpt"
         sql = f"SELECT * EXCEPT ({unused}) FROM event_rows FINAL WHERE {_OF_RUNS}"
-        if events := self._store.arrow(sql, _bind(runs)):
-            fold(events, runs)
-        for run, row in self._derived("ledger_rows", runs):
-            run.ledger.restore(Charge(**row))
+        events = self._store.arrow(sql, _bind(runs))
+        charged = {}
+        for run, row in self._derived("ledger_rows", runs, f"(NOT deleted OR source = '{WAIVED}')"):
+            charge = Charge(**row | {"units": tuple(row["units"])})
+            if charge.kind == "tool":
+                charged[(*run.key, charge.span_id)] = not charge.deleted
+            if not charge.deleted:
+                run.ledger.restore(charge)
+        for run in runs.values():
+            run.ledger.repricing = repricing
+        if events:
+            fold(self._marked(events, charged, repricing), runs, self._prices)
         for run, row in self._derived("finding_rows", runs):
             run.findings.restore(Finding(**row))
 
-    def _derived(self, table: str, runs: dict[RunKey, Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
+    def _marked(
+        self, events: pa.Table, charged: dict[tuple[str, ...], bool], repricing: Selection | None
+    ) -> pa.Table:
+        """Which tool calls have a charge: as repricing decides or once decided, else as first marked."""
+        if not (charged or repricing):
+            return events
+        marks = []
+        ends = events["time"].cast(pa.int64()).to_pylist()
+        named = rows(
+            events, "tenant_hash", "run_id", "span_id", "event_id", "tool", "duration_ms", "priced_tool"
+        )
+        for end, (tenant, run_id, span, id, tool, duration, marked) in zip(ends, named, strict=True):
+            start = end - round((duration or 0) * 1000)
+            if repricing and not repricing.model and repricing.since <= start < repricing.until:
+                marks.append(tool in self._prices.tools)
+            else:
+                marks.append(charged.get((tenant, run_id, span or id), marked))
+        return events.drop_columns("priced_tool").append_column("priced_tool", pa.array(marks, pa.bool_()))
+
+    def _derived(
+        self, table: str, runs: dict[RunKey, Run], which: str = "NOT deleted"
+    ) -> Iterator[tuple[Run, dict[str, Any]]]:
         columns = "* REPLACE (toUnixTimestamp64Micro(time) AS time, toBool(deleted) AS deleted)"
-        sql = f"SELECT {columns} FROM {table} FINAL WHERE NOT deleted AND {_OF_RUNS}"
+        sql = f"SELECT {columns} FROM {table} FINAL WHERE {which} AND {_OF_RUNS}"
         for row in self._store.query(sql, _bind(runs)):
             if run := runs.get((row["tenant_hash"], row["run_id"])):
                 yield run, row

@@ -3,11 +3,15 @@
 import gc
 import threading
 
+from hushtrace.pricing.prices import Prices
 from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
+from hushtrace.processors import reprice
 from hushtrace.processors.batch import Batch
+from hushtrace.processors.bills import mark_priced_tools
 from hushtrace.processors.fold import fold, run_keys
 from hushtrace.processors.intake import Intake
+from hushtrace.processors.ledger import Selection
 from hushtrace.processors.memory import RunMemory
 from hushtrace.processors.runs import RunKey
 from hushtrace.schemas.settings import Settings
@@ -28,7 +32,9 @@ class Pipeline:
         keyring = Keyring(settings.secret("key"))
         self.store = store
         self.intake = Intake(keyring, Redactor(settings))
-        self._memory = RunMemory(store, keyring.identity)
+        self.prices = Prices(settings)
+        self._shared_store = bool(settings.clickhouse)
+        self._memory = RunMemory(store, keyring.identity, self.prices)
         self._unsure: set[RunKey] = set()
         self._lock = threading.Lock()
         self._forget = False
@@ -45,6 +51,23 @@ class Pipeline:
             new = self._write_events(batch) if batch else 0
             self.store.insert("dead_letters", row_table(batch.refusals))
         return new
+
+    def reprice(
+        self, tenant_hash: str | None, selection: Selection, dry_run: bool = False
+    ) -> reprice.Repricing:
+        """Price stored calls again, letting batches in between. If it is cut short, run it again."""
+        totals = reprice.Repricing()
+        for portion in reprice.portions(self.store, tenant_hash, selection):
+            with self._lock:
+                if self._unsure:
+                    self._write_events(Batch())
+                runs = self._memory.rebuilt(portion, selection)
+                whole = {key: run for key, run in runs.items() if len(run.events) >= portion[key]}
+                totals.skipped_runs += len(runs) - len(whole)
+                charges = reprice.changes(whole.values(), selection, totals)
+                if whole and not dry_run:
+                    reprice.apply(self.store, self._memory, charges, whole)
+        return totals
 
     def forget(self) -> None:
         """Drop all per-run state before the next write. Never waits."""
@@ -65,13 +88,17 @@ class Pipeline:
             self._memory.clear()
         runs = self._memory.take(self._unsure.union(run_keys(batch.table)), self._unsure)
         self._unsure.update(runs)
-        new = fold(batch.table, runs) if batch else batch.table
+        continued = any(run.events for run in runs.values())
+        new = fold(mark_priced_tools(batch.table, self.prices), runs, self.prices) if batch else batch.table
         self.store.insert("event_rows", new)
         settled = [run.settle() for run in runs.values() if run.events]
         # Summaries go before the other derived rows, so that a run without one is known to have none.
         self.store.insert("run_rows", row_table([summary for summary, _, _ in settled]))
         self.store.insert("ledger_rows", row_table([row for _, charges, _ in settled for row in charges]))
         self.store.insert("finding_rows", row_table([row for _, _, findings in settled for row in findings]))
+        if self._shared_store and continued and self._memory.repriced_since_taken():
+            # The summaries just written may hold the old prices. These runs are still unsure.
+            return len(new) + self._write_events(Batch())
         self._unsure.clear()
         self._memory.give_back(runs.values())
         self.intake.full_runs.update(key for key, run in runs.items() if run.full)

@@ -44,6 +44,12 @@ class Settings(BaseModel):
     subject_attributes: _Words = ()
     """Span attributes that name the user, read before the built-in ones."""
 
+    prices: Path | None = None
+    """A TOML file of negotiated rates, private models, tool prices and exchange rates."""
+
+    rate_card: Path | None = None
+    """A TOML file of what customers are billed."""
+
     clickhouse: str | None = Field(None, pattern=r"^https?://[^/\s]+", repr=False)
     database: str = Field("hushtrace", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     replicated: bool = False

@@ -11,13 +11,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hushtrace.processors.pipeline import Pipeline
 from hushtrace.schemas.settings import Settings
-from hushtrace.server import admin, bodies, export, failures, gateway, health, reads
+from hushtrace.server import admin, bodies, export, failures, gateway, health, prices, reads, rules
 from hushtrace.server.metrics import Metrics
 from hushtrace.server.otlp import http as otlp
 from hushtrace.server.services import Services
 from hushtrace.sinks.store import Store
 
-ROUTERS = (gateway.router, otlp.router, reads.router, export.router, admin.router, health.router)
+ROUTERS = (
+    gateway.router,
+    otlp.router,
+    reads.router,
+    export.router,
+    admin.router,
+    rules.router,
+    prices.router,
+    health.router,
+)
 # The framework reads these bodies before it checks the token, so they stay small.
 API_BYTES = 256 * 1024
 

@@ -27,12 +27,14 @@ WHERE NOT deleted AND (NOT incidental OR (tenant_hash, run_id) IN (
 
 CREATE OR REPLACE VIEW cost_ledger AS
 SELECT
-    * EXCEPT (version, deleted, incidental, name, amount),
+    * EXCEPT (version, deleted, incidental, name, amount, foreign_currency, foreign_amount),
     if(kind = 'model', name, '') AS model,
     if(kind = 'tool', name, '') AS tool,
     cache_read_tokens AS cached_tokens,
     'USD' AS currency,
     amount AS cost_usd,
+    if(foreign_currency = '', 'USD', foreign_currency) AS original_currency,
+    coalesce(foreign_amount, amount) AS original_amount,
     if(kind = 'model' AND NOT retry, amount, toDecimal128(0, 18)) AS provider_charge,
     if(kind = 'tool' AND NOT retry, amount, toDecimal128(0, 18)) AS tool_charge,
     if(retry, amount, toDecimal128(0, 18)) AS retry_charge
@@ -40,7 +42,11 @@ FROM ledger_rows FINAL
 WHERE NOT deleted;
 
 CREATE OR REPLACE VIEW findings AS
-SELECT * EXCEPT (version, deleted) FROM finding_rows FINAL WHERE NOT deleted;
+SELECT * EXCEPT (version, deleted) REPLACE (
+    fromUnixTimestamp64Micro(nullIf(wasted_from, 0), 'UTC') AS wasted_from,
+    fromUnixTimestamp64Micro(nullIf(wasted_until, 0), 'UTC') AS wasted_until
+)
+FROM finding_rows FINAL WHERE NOT deleted;
 
 CREATE OR REPLACE VIEW scores AS
 SELECT * FROM score_rows FINAL;
@@ -208,3 +214,19 @@ SELECT * EXCEPT (kind, name, tool_version, policy), name AS model FROM agent_cal
 
 CREATE OR REPLACE VIEW agent_tool_calls AS
 SELECT * EXCEPT (kind, name, provider, stop_reason, response_id), name AS tool FROM agent_calls WHERE kind = 'tool';
+
+CREATE OR REPLACE VIEW reconciliation AS
+SELECT
+    day,
+    provider,
+    JSONExtractString(entry, 'kind') AS kind,
+    JSONExtractString(entry, 'model') AS model,
+    JSONExtractString(entry, 'currency') AS currency,
+    toDecimal128OrNull(JSONExtractString(entry, 'billed'), 18) AS billed,
+    toDecimal128OrNull(JSONExtractString(entry, 'recorded'), 18) AS recorded,
+    toDecimal128OrNull(JSONExtractString(entry, 'difference'), 18) AS difference,
+    JSONExtractRaw(entry, 'causes') AS causes,
+    toBool(JSONExtractBool(entry, 'within_tolerance')) AS within_tolerance
+FROM reconciliation_days FINAL
+ARRAY JOIN JSONExtractArrayRaw(value) AS entry
+WHERE part = 'result';

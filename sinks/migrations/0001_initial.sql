@@ -51,6 +51,12 @@ CREATE TABLE IF NOT EXISTS event_rows (
     rule_version LowCardinality(String),
     reason LowCardinality(String),
     verdict LowCardinality(String),
+    mode LowCardinality(String),
+    scope LowCardinality(String),
+    measure LowCardinality(String),
+    threshold Nullable(Decimal(38, 18)),
+    observed Nullable(Decimal(38, 18)),
+    unknown_calls Nullable(UInt32),
     input_tokens Nullable(UInt32),
     output_tokens Nullable(UInt32),
     cache_read_tokens Nullable(UInt32),
@@ -70,6 +76,7 @@ CREATE TABLE IF NOT EXISTS event_rows (
     dropped_usage Nullable(UInt32),
     dropped_fields Nullable(UInt32),
     incidental Bool,
+    priced_tool Bool,
     written_at DateTime64(6, 'UTC') MATERIALIZED now64(6)
 ) ENGINE = ${engine}
 -- A clock that runs ahead must not put an event beyond the reach of retention.
@@ -140,9 +147,14 @@ CREATE TABLE IF NOT EXISTS ledger_rows (
     cache_write_tokens UInt32,
     reasoning_tokens UInt32,
     dropped_usage UInt32,
+    units Map(String, UInt32),
+    service_tier LowCardinality(String),
     amount Nullable(Decimal(38, 18)),
-    estimated Bool,
+    source LowCardinality(String),
     price_table_version LowCardinality(String),
+    foreign_currency LowCardinality(String),
+    foreign_amount Nullable(Decimal(38, 18)),
+    estimated Bool,
     incidental Bool,
     INDEX by_incidental incidental TYPE minmax,
     INDEX by_run run_id TYPE bloom_filter(0.001)
@@ -159,7 +171,9 @@ CREATE TABLE IF NOT EXISTS finding_rows (
     deleted UInt8,
     mode LowCardinality(String),
     time DateTime64(6, 'UTC'),
-    evidence String
+    evidence String,
+    wasted_from Int64,
+    wasted_until Int64
 ) ENGINE = ${engine}(version)
 ORDER BY (tenant_hash, run_id, rule, key)
 SETTINGS ${settings};
@@ -205,4 +219,16 @@ CREATE TABLE IF NOT EXISTS audit_log (
     detail String
 ) ENGINE = ${engine}
 ORDER BY (time, id)
+SETTINGS ${settings};
+
+-- A provider's day: its `cost` and `usage` reports and their `result`. Each is one JSON array, so that a
+-- corrected export replaces the day whole.
+CREATE TABLE IF NOT EXISTS reconciliation_days (
+    provider LowCardinality(String),
+    day Date,
+    part LowCardinality(String),
+    version UInt64,
+    value String
+) ENGINE = ${engine}(version)
+ORDER BY (day, provider, part)
 SETTINGS ${settings};

@@ -95,8 +95,8 @@ def test_redelivery_keeps_the_stored_price(harness, monkeypatch):
     harness.send(event)
     before = harness.snapshot()
 
-    monkeypatch.setattr("hushtrace.processors.bills.price", lambda *_: Decimal(7))
-    monkeypatch.setattr("hushtrace.processors.bills.TABLE_VERSION", "newer")
+    monkeypatch.setattr("hushtrace.pricing.rates.price", lambda *_: Decimal(7))
+    monkeypatch.setattr("hushtrace.pricing.rates.TABLE_VERSION", "newer")
     harness.restart()
     harness.send(event)
 

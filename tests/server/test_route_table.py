@@ -15,6 +15,7 @@ from tests.server.calls import bearer, event, lines, run_ids, send, unique
 READERS = {"viewer", "reviewer", "content", "admin"}
 WRITERS = {"ingest", "admin"}
 OTLP = [f"POST /{path}" for path in ("v1/traces", "v1/logs", "v1/metrics", "api/public/otel/v1/traces")]
+QUOTA = {"period": "day", "measure": "tokens", "limit": 10**12, "mode": "enforce"}
 # The policy, stated apart from the code: who may call, and whether a bound token may. None is everyone.
 POLICY = {
     "GET /healthz": None,
@@ -30,9 +31,16 @@ POLICY = {
     "GET /api/v1/findings": (READERS, True),
     "GET /api/v1/export": (READERS, True),
     "POST /api/v1/sql": ({"admin"}, False),
+    "POST /api/v1/bills": ({"admin"}, False),
+    "POST /api/v1/reconciliations": ({"admin"}, False),
+    "POST /api/v1/reprice": ({"admin"}, True),
     "POST /api/v1/tokens": ({"admin"}, True),
     "GET /api/v1/tokens": ({"admin"}, True),
     "DELETE /api/v1/tokens/{token_id}": ({"admin"}, True),
+    "GET /api/v1/guard": (WRITERS, True),
+    "POST /api/v1/quotas": ({"admin"}, True),
+    "GET /api/v1/quotas": ({"admin"}, True),
+    "DELETE /api/v1/quotas/{quota_id}": ({"admin"}, True),
     "GET /api/v1/audit": ({"admin"}, True),
 }
 
@@ -59,10 +67,11 @@ def world(server):
     send(server, lines(*(event(run_id, step=n, **same) for n in range(12))), theirs).raise_for_status()
     assert run_ids(server, tenant=theirs) == {run_id}
     their_token = server.token("viewer", tenant=theirs)
+    quota = server.http.post("/api/v1/quotas", json=QUOTA | {"tenant": theirs}).raise_for_status().json()
     return SimpleNamespace(
         ours=ours,
         theirs=theirs,
-        ids={"run_id": run_id, "token_id": their_token["id"]},
+        ids={"run_id": run_id, "token_id": their_token["id"], "quota_id": quota["id"]},
         secrets=[theirs, run_id, "their.tool", their_token["id"], their_token["tenant_hash"]],
         bound={role: bearer(server.token(role, tenant=ours)) for role in ROLES},
         unbound={role: bearer(server.token(role)) for role in ROLES},
@@ -74,6 +83,7 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
     path = re.sub(r"{(\w+)[^}]*}", lambda name: ids[name[1]] if ids else "absent", path)
     body = {
         "POST /api/v1/sql": {"query": "SELECT 1"},
+        "POST /api/v1/quotas": QUOTA | {"tenant": tenant},
         "POST /api/v1/tenants": {"name": tenant},
         "POST /api/v1/tokens": {"role": "viewer", "tenant": tenant},
     }.get(route, {} if route in OTLP else None)

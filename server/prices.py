@@ -1,0 +1,42 @@
+"""The route that prices stored calls again."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from hushtrace.processors.ledger import Selection
+from hushtrace.processors.reprice import Repricing
+from hushtrace.schemas.fields import MAX_NAME
+from hushtrace.server.access import Admin, Scoped
+from hushtrace.server.services import Server
+
+router = APIRouter(prefix="/api/v1", tags=["Costs"])
+
+
+@router.post("/reprice")
+def reprice(
+    caller: Admin,
+    scope: Scoped,
+    server: Server,
+    model: Annotated[str, Query(max_length=MAX_NAME)] = "",
+    dry_run: bool = False,
+) -> Repricing:
+    """Price the selected calls again, at this server's prices, and give the totals before and after."""
+    times = {name: time for name, time in (("since", scope.since), ("until", scope.until)) if time}
+    selection = Selection(model, **{name: _micros(time) for name, time in times.items()})
+    if dry_run:
+        return server.pipeline.reprice(scope.tenant_hash, selection, dry_run=True)
+    asked = {name: time.isoformat() for name, time in times.items()}
+    asked |= {"prices": server.pipeline.prices.versions, "model": server.directory.scrubbed(model) or ""}
+    server.control.audit(caller.id, "reprice.start", scope.tenant_hash, **asked)
+    totals = server.pipeline.reprice(scope.tenant_hash, selection)
+    found = {name: n if isinstance(n, int) else f"{n.normalize():f}" for name, n in asdict(totals).items()}
+    server.control.audit(caller.id, "reprice", scope.tenant_hash, **asked, **found)
+    return totals
+
+
+def _micros(time: datetime) -> int:
+    since_epoch = time.replace(tzinfo=time.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+    return since_epoch // timedelta(microseconds=1)
