@@ -94,7 +94,7 @@ def price(
 ) -> Decimal | None:
     """US dollars for a call made `at` (Unix microseconds), or None if that cannot be known."""
     tariff = _tariff(model, provider, at // _QUARTER_HOUR, tier)
-    return tariff and tariff.cost(tokens, units)
+    return tariff.cost(tokens, units) if tariff else None
 
 
 def plain_tier(tier: str) -> str:

@@ -106,9 +106,9 @@ class RunMemory:
         unused = "attributes, resources, claims, media, input_excerpt, output_excerpt, reasoning_excerpt"
         sql = f"SELECT * EXCEPT ({unused}) FROM event_rows FINAL WHERE {_OF_RUNS}"
         events = self._store.arrow(sql, _bind(runs))
-        charged = {}
+        charged: dict[tuple[str, ...], bool] = {}
         for run, row in self._derived("ledger_rows", runs, f"(NOT deleted OR source = '{WAIVED}')"):
-            charge = Charge(**row | {"units": tuple(row["units"])})
+            charge = Charge(**row)._replace(units=tuple(row["units"]))
             if charge.kind == "tool":
                 charged[(*run.key, charge.span_id)] = not charge.deleted
             if not charge.deleted:
