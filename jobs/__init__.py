@@ -1,0 +1,1 @@
+"""Work over stored data that a person or a schedule starts."""
