@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-NAMES = ["producer", "worker", "long_run", "scrubbing", "otlp"]
+NAMES = ["producer", "worker", "long_run", "scrubbing", "otlp", "overshoot"]
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

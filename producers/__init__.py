@@ -1,5 +1,7 @@
 """The SDK: record what an agent does, without its content and without making it wait."""
 
+from hushtrace.producers.approval import ApprovalRequest
+from hushtrace.producers.budget import Budget
 from hushtrace.producers.buffer import Stats
 from hushtrace.producers.calls import ModelCall, ToolCall
 from hushtrace.producers.database import OutboxError
@@ -9,9 +11,14 @@ from hushtrace.producers.producer import Producer
 from hushtrace.producers.relay import Relay
 from hushtrace.producers.runs import Run, Step
 from hushtrace.producers.testing import CapturingProducer
+from hushtrace.producers.violations import ApprovalDenied, BudgetExceeded, RuleViolation
 from hushtrace.schemas.settings import ConfigurationError
 
 __all__ = [
+    "ApprovalDenied",
+    "ApprovalRequest",
+    "Budget",
+    "BudgetExceeded",
     "CapturingProducer",
     "ConfigurationError",
     "ModelCall",
@@ -19,6 +26,7 @@ __all__ = [
     "OutboxError",
     "Producer",
     "Relay",
+    "RuleViolation",
     "Run",
     "Stats",
     "Step",

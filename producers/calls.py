@@ -4,7 +4,7 @@ from hashlib import blake2s
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from hushtrace.pricing.responses import read_response
+from hushtrace.pricing.responses import Reply
 from hushtrace.privacy.digests import canonical
 from hushtrace.privacy.media import find_media, may_hold_media
 from hushtrace.producers.reasoning import split_reasoning
@@ -117,21 +117,25 @@ class Call(Span):
 
 
 class ModelCall(Call):
-    __slots__ = ()
+    __slots__ = ("_reply",)
     _KINDS = ("model_call_started", "model_call_completed")
     _NAME_FIELD = "model"
     # Tools that run while an answer streams are not part of the model call.
     _BECOMES_CURRENT = False
 
     def record(self, response: Any) -> None:
-        """Take the model, id, stop reason and usage from a provider's response, object or dictionary."""
+        """Take the model, id, stop reason and usage from a response, a chunk of one, or a list of chunks."""
+        reply = self._reply = getattr(self, "_reply", None) or Reply()
+        facts, usage = reply.facts, reply.usage
         try:
-            facts, usage = read_response(response)
+            reply.read(response)
         except Exception:
             self.run._values.invalid += 1
             return
-        self._note(**facts)
-        self._use(usage)
+        if reply.facts is not facts:
+            self._note(**reply.facts)
+        if reply.usage is not usage:
+            self._use(reply.usage)
         if self.run._values.keeps_reasoning and (data := canonical(response)):
             self._note(reasoning_excerpt=split_reasoning(data)[1] or None)
 
@@ -159,6 +163,8 @@ class ModelCall(Call):
     def _end(self) -> None:
         run = self.run
         run._put(self._end_line, run._origin, self._weight, True, True)
+        if run._guard is not None:
+            run._guard.charge(self, is_model=True)
 
 
 class ToolCall(Call):
@@ -216,6 +222,8 @@ class ToolCall(Call):
         elif self._ran or outcome.get("policy") != "deny":
             charged = "usage" in outcome
             run._put(self._end_line, run._origin, self._weight, charged, charged)
+            if run._guard is not None:
+                run._guard.charge(self, is_model=False)
 
     def _conclude(self, event: dict[str, Any]) -> None:
         Call._conclude(self, event)

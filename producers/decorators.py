@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from hushtrace.producers.runs import Run
 from hushtrace.producers.spans import CURRENT, Function, Span
+from hushtrace.producers.violations import ApprovalDenied
 
 _Open = Callable[[tuple[Any, ...], dict[str, Any]], Span | None]
 
@@ -19,8 +20,12 @@ def current_run() -> Run | None:
 
 
 def tool(name: str | None = None, **options: Any) -> Callable[[Function], Function]:
-    """Record calls as `Run.tool` does, with digests of the arguments and of what is returned."""
-    return _decorator(lambda run, own_name: run.tool(name or own_name, **options))
+    """Record calls as `Run.tool` does, with digests of the arguments and of what is returned.
+
+    A tool with `approve` is refused outside a run, where no decision could be recorded.
+    """
+    gated = options.get("approve") is not None
+    return _decorator(lambda run, own_name: run.tool(name or own_name, **options), needs_run=gated)
 
 
 def model(name: str, **options: Any) -> Callable[[Function], Function]:
@@ -33,10 +38,17 @@ def step(step_type: str, name: str | None = None, **options: Any) -> Callable[[F
     return _decorator(lambda run, own_name: run.step(step_type, name or own_name, **options))
 
 
-def _decorator(make: Callable[[Run, str], Span]) -> Callable[[Function], Function]:
+def _decorator(make: Callable[[Run, str], Span], needs_run: bool = False) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         name = getattr(function, "__name__", type(function).__name__)
-        return traced(function, lambda: make(run, name) if (run := current_run()) else None)
+
+        def span() -> Span | None:
+            run = current_run()
+            if needs_run and run is None:
+                raise ApprovalDenied(f"{name} needs approval, which is asked for only inside a run")
+            return make(run, name) if run else None
+
+        return traced(function, span)
 
     return decorate
 
@@ -77,7 +89,7 @@ def _coroutine(function: Callable[..., Any], open_span: _Open) -> Callable[..., 
     async def wrapper(*args: Any, **keywords: Any) -> Any:
         if not (span := open_span(args, keywords)):
             return await function(*args, **keywords)
-        with span:
+        async with span:
             span._returned(value := await function(*args, **keywords))
             return value
 
@@ -87,8 +99,9 @@ def _coroutine(function: Callable[..., Any], open_span: _Open) -> Callable[..., 
 class _Inside:
     """Keeps a generator's spans current while it runs, and away from its consumer while it waits."""
 
-    def __init__(self) -> None:
+    def __init__(self, outside: Span | None) -> None:
         self._current = CURRENT.get()
+        CURRENT.set(outside)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -101,18 +114,11 @@ class _Inside:
             CURRENT.set(outside)
 
 
-@contextmanager
-def _spanning(span: Span | None) -> Iterator[_Inside]:
-    outside = CURRENT.get()
-    with span or nullcontext():
-        inside = _Inside()
-        CURRENT.set(outside)
-        yield inside
-
-
 def _generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
     def wrapper(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
-        with _spanning(span := open_span(args, keywords)) as inside:
+        outside, span = CURRENT.get(), open_span(args, keywords)
+        with span or nullcontext():
+            inside = _Inside(outside)
             source = function(*args, **keywords)
             resume, given = source.send, None
             while True:
@@ -133,7 +139,9 @@ def _generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., 
 
 def _async_generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
     async def wrapper(*args: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
-        with _spanning(span := open_span(args, keywords)) as inside:
+        outside, span = CURRENT.get(), open_span(args, keywords)
+        async with span or nullcontext():
+            inside = _Inside(outside)
             source = function(*args, **keywords)
             resume, given = source.asend, None
             while True:

@@ -40,16 +40,21 @@ class Client:
         self.address = f"{self._connection.host}:{self._connection.port}"
 
     def post(self, path: str, body: bytes, headers: dict[str, str]) -> Reply:
+        return self.request("POST", path, body, headers)
+
+    def request(
+        self, method: str, path: str, body: bytes | None = None, headers: dict[str, str] | None = None
+    ) -> Reply:
         """Raises `Unavailable` for whatever is worth another try."""
         reused = self._connection.sock is not None
         try:
-            self._connection.request("POST", self._base + path, body, self._headers | headers)
+            self._connection.request(method, self._base + path, body, self._headers | (headers or {}))
             response = self._connection.getresponse()
             content = response.read(_MAX_REPLY_BYTES)
         except (OSError, HTTPException) as error:
             self.close()
             if reused and isinstance(error, ConnectionError):  # The server closed an idle connection.
-                return self.post(path, body, headers)
+                return self.request(method, path, body, headers)
             raise Unavailable(f"{type(error).__name__} from {self.address} (HUSHTRACE_URL)") from None
         if response.status in (408, 429) or response.status >= 500:
             pause = _seconds(response.getheader("Retry-After", ""))

@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any, Self
 
 from hushtrace.privacy.keys import TenantKey
+from hushtrace.producers.budget import Budget
 from hushtrace.producers.buffer import Buffer, Stats
 from hushtrace.producers.http import HttpTransport, NamingTenants
+from hushtrace.producers.polling import Poller
 from hushtrace.producers.recorder import DEFAULT_BUFFER_BYTES, REMEMBERED_TENANTS, Recorder
 from hushtrace.producers.runs import Run
 from hushtrace.producers.sender import Transport, Warnings
@@ -19,11 +21,13 @@ class Producer(Recorder):
     """Records runs and delivers them in the background. Make one for the whole process.
 
     Keywords are the fields of `Settings`; what is not given comes from `HUSHTRACE_*` variables.
-    Construction raises `ConfigurationError` for a wrong or missing setting. Recording never raises or waits.
-    `transport` makes a transport to use in place of Kafka or HTTP.
+    Construction raises `ConfigurationError` for a wrong or missing setting. Recording never waits, and
+    raises only for a rule in `enforce` mode or a tool that needs approval.
+    `transport` makes a transport to use in place of Kafka or HTTP. `budget` is for runs that are given none.
     """
 
     _buffer: Buffer
+    _POLLS = True
 
     def __init__(
         self,
@@ -31,14 +35,26 @@ class Producer(Recorder):
         *,
         buffer_bytes: int = DEFAULT_BUFFER_BYTES,
         transport: Callable[[], Transport] | None = None,
+        budget: Budget | None = None,
         **keywords: Any,
     ) -> None:
-        super().__init__(settings, buffer_bytes, keywords)
+        super().__init__(settings, buffer_bytes, keywords, budget)
         self._new_names: deque[dict[str, str]] = deque(maxlen=REMEMBERED_TENANTS)
         warnings = Warnings()
-        transport = transport or partial(connect, self._settings, self._new_names, warnings)
+        settings, own_transport = self._settings, transport is not None
+        transport = transport or partial(connect, settings, self._new_names, warnings)
         self._buffer = Buffer(transport, buffer_bytes, warnings)
         weakref.finalize(self, self._buffer.release).atexit = False
+        self._poller: Poller | None = None
+        # With Kafka or another transport, the default address need not be a server of ours.
+        addressed = "url" in settings.model_fields_set or not (settings.kafka or own_transport)
+        if self._POLLS and settings.token and addressed:
+            self._poller = Poller(settings, self._rules, warnings)
+            weakref.finalize(self, self._poller.stop).atexit = False
+
+    def refresh_rules(self, timeout: float = 5) -> bool:
+        """Wait for the server's quotas, as a short-lived process may want to. False if none came in time."""
+        return self._poller is not None and self._poller.refresh(timeout)
 
     def flush(self, timeout: float = 5) -> bool:
         """Wait for delivery. False on timeout, or if any event was lost since the previous flush."""
@@ -46,6 +62,8 @@ class Producer(Recorder):
 
     def close(self, timeout: float = 5) -> bool:
         """Flush, then stop. Later events are counted as dropped."""
+        if self._poller:
+            self._poller.stop()
         return self._buffer.close(timeout)
 
     def stats(self) -> Stats:
@@ -58,6 +76,8 @@ class Producer(Recorder):
         self.close()
 
     def _intake(self, parent: Run | None, allowed: bool) -> Callable[..., None]:
+        if self._poller:
+            self._poller.ensure_running()
         return self._buffer.put if allowed else self._buffer.discard
 
     def _meet(self, name: str) -> tuple[TenantKey, bool]:

@@ -5,6 +5,8 @@ from typing import Any, Protocol, Unpack
 
 from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey, agent_keyring
 from hushtrace.privacy.redaction import Redactor
+from hushtrace.producers.budget import Budget
+from hushtrace.producers.guard import Rulebook
 from hushtrace.producers.runs import Run, RunOptions
 from hushtrace.producers.values import Values
 from hushtrace.schemas.settings import ConfigurationError, Settings
@@ -25,7 +27,13 @@ class Holder(Protocol):
 class Recorder:
     _buffer: Holder
 
-    def __init__(self, settings: Settings | None, buffer_bytes: int, keywords: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        settings: Settings | None,
+        buffer_bytes: int,
+        keywords: dict[str, Any],
+        budget: Budget | None = None,
+    ) -> None:
         if not isinstance(buffer_bytes, int) or buffer_bytes < MIN_BUFFER_BYTES:
             raise ConfigurationError(f"buffer_bytes must be a whole number, at least {MIN_BUFFER_BYTES:,}")
         if settings is None or keywords:
@@ -33,6 +41,7 @@ class Recorder:
         self._settings = settings
         self._keyring = agent_keyring(settings.secret("key"))
         self._values = Values(Redactor(settings))
+        self._rules = Rulebook(settings, budget)
         self._tenants: dict[str, tuple[TenantKey, bool]] = {}
 
     def run(self, name: str, **options: Unpack[RunOptions]) -> Run:

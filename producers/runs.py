@@ -8,12 +8,16 @@ from functools import partial
 from hashlib import blake2s
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
+from hushtrace.producers.approval import Approver, GatedToolCall
+from hushtrace.producers.budget import Budget
 from hushtrace.producers.calls import ModelCall, ToolCall
 from hushtrace.producers.origins import Origin
 from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, Span
 from hushtrace.producers.values import UNNAMED, Moment
+from hushtrace.producers.violations import RuleViolation
 
 if TYPE_CHECKING:
+    from hushtrace.producers.guard import Guard
     from hushtrace.producers.recorder import Recorder
 
 References = Mapping[str, str | int | None] | Iterable[str]
@@ -59,6 +63,8 @@ class RunOptions(TypedDict, total=False):
     attributes: Attributes | None
     at: Moment | None
     """When the run began. Its spans move into the past with it."""
+    budget: Budget | None
+    """In place of the producer's. A sub-agent also counts toward the budgets above it."""
     detached: bool
     """Not a sub-agent, although it starts inside another run."""
 
@@ -75,6 +81,7 @@ class CallOptions(TypedDict, total=False):
 class Step(Span):
     __slots__ = ("_last_ordinal", "_name", "_type")
     _KINDS = ("step_started", "step_finished")
+    _IS_STEP = True
 
     def __init__(self, run: "Run", step_type: str, name: str | None) -> None:
         Span.__init__(self, run)
@@ -117,9 +124,13 @@ class Run(Span):
     """One agent's work on one task. Made by `Producer.run` or `Run.subagent`."""
 
     __slots__ = (
+        "__weakref__",
+        "_above",
         "_again",
         "_at",
+        "_budget",
         "_buffer",
+        "_guard",
         "_key",
         "_last_step",
         "_latest_calls",
@@ -159,6 +170,12 @@ class Run(Span):
         self.trace_id: str = self._origin.fields["trace_id"]
         self._at = None if options.get("at") is None else self._values.seconds(options["at"])
         self._clock = parent._clock if parent else time.time() - time.perf_counter()
+        self._guard: Guard | None = None
+        self._above, self._budget = parent.run if parent else None, options.get("budget")
+        if not isinstance(self._budget, Budget | None):
+            self._budget = None
+            self._values.invalid += 1
+            self._buffer.warn("a run's budget is ignored, as it is not a Budget")
 
     def _enclosing(self, options: RunOptions) -> Span | None:
         span = None if options.get("detached") else CURRENT.get()
@@ -226,10 +243,18 @@ class Run(Span):
         *,
         version: str | None = None,
         polling: bool = False,
+        approve: Approver | None = None,
         **options: Unpack[CallOptions],
     ) -> ToolCall:
-        """One attempt at a tool call. `polling` says that repeating it is no loop."""
-        call = ToolCall(self, name, arguments)
+        """One attempt at a tool call. `polling` says that repeating it is no loop.
+
+        With `approve`, entering the call asks that callback, and raises `ApprovalDenied` unless it agrees.
+        """
+        call = (
+            ToolCall(self, name, arguments)
+            if approve is None
+            else GatedToolCall(self, name, arguments, approve)
+        )
         call._ran, call._result_count = False, None
         if options or polling or version is not None:
             given = self._placing(options)
@@ -294,13 +319,22 @@ class Run(Span):
         if self._at is not None:
             self._clock = self._at - self._began
         self._put(self._start_line, self._origin, self._weight)
+        above, self._above = self._above, None
+        self._producer._rules.begin(self, self._budget, above)
         CURRENT.set(self)
         return self
+
+    def _interrupted(self, error: BaseException) -> None:
+        Span._interrupted(self, error)
+        if isinstance(error, RuleViolation):
+            self._note(stop_reason=error.stop_reason)
 
     def _another(self) -> Span:
         return self._again() if self._again else self.subagent((self._fields or {}).get("name", UNNAMED))
 
     def _end(self) -> None:
+        if self._guard is not None:
+            self._guard.finish(self)
         self._put(self._end_line, self._origin, max(self._weight, _RUN_BYTES), True)
 
     def _identify(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from hushtrace.privacy.digests import canonical
 from hushtrace.privacy.media import SHORTEST
 from hushtrace.producers.reasoning import split_reasoning
 from hushtrace.producers.values import Moment
+from hushtrace.producers.violations import RuleViolation
 
 if TYPE_CHECKING:
     from hushtrace.producers.runs import Run, Step
@@ -58,6 +59,7 @@ class Span:
     )
     _KINDS: ClassVar[tuple[str, str]]
     _BECOMES_CURRENT: ClassVar[bool] = True
+    _IS_STEP: ClassVar[bool] = False
 
     run: "Run"
     step_number: int | None
@@ -113,6 +115,9 @@ class Span:
         while parent is not None and (parent._ended or parent.run is not run):
             parent = parent._previous
         self._parent = parent = parent or run
+        if run._guard is not None:
+            run._guard.admit(run, self._IS_STEP or parent._scope is None)
+            self._outcome = self._outcome or {}  # Off the plain path, so that a tool call is charged.
         self._state_version = run._state_version
         self._place(parent._scope)
         self._began = began = perf_counter()
@@ -232,17 +237,20 @@ class Span:
         if (self._outcome or {}).get("status", "ok") != "ok":
             return
         failed = isinstance(error, Exception) or (isinstance(error, SystemExit) and bool(error.code))
-        self._note(status="error" if failed else "cancelled", error_code=type(error).__name__)
+        status = "limit" if isinstance(error, RuleViolation) else "error" if failed else "cancelled"
+        self._note(status=status, error_code=type(error).__name__)
         if failed:
             self._excerpt("error_message", error)
 
-    def _point(self, kind: str, fields: dict[str, Any], repeats_span: bool = False) -> None:
+    def _point(
+        self, kind: str, fields: dict[str, Any], repeats_span: bool = False, vital: bool = False
+    ) -> None:
         """Queue an event that marks a moment within this span."""
         run = self.run
         line = partial(
             self._point_line, kind, next(run._buffer.span_ids), perf_counter(), fields, repeats_span
         )
-        run._put(line, run._origin, 300 + _weigh(fields))
+        run._put(line, run._origin, 300 + _weigh(fields), vital)
 
     # The rest runs on the packer's thread.
 

@@ -25,6 +25,8 @@ class _Memory:
 class CapturingProducer(Producer):
     """A producer that needs no server or key, and keeps exactly what it would have sent."""
 
+    _POLLS = False
+
     def __init__(self, **keywords: Any) -> None:
         memory = self._memory = _Memory()
         options: dict[str, Any] = {"key": TEST_KEY} | keywords

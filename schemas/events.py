@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, Field
 from typing_extensions import TypedDict
 
 from hushtrace.schemas.fields import (
+    Amount,
     Attributes,
     Code,
     Count,
@@ -222,6 +223,22 @@ class CheckEvaluated(Envelope, total=False):
     claims: References | None
 
 
+class RuleFired(Envelope, total=False):
+    """A rule that runs outside the pipeline, such as a budget, fired. Each event becomes a finding."""
+
+    event: Required[Literal["rule_fired"]]
+    rule: Required[Name]
+    mode: Annotated[Literal["observe", "enforce"], Privacy.SAFE] | None
+    """`enforce` if the run was stopped. `observe` when missing."""
+    scope: Code | None
+    """What the rule counts over, such as `run` or `tenant_day`."""
+    measure: Code | None
+    threshold: Amount | None
+    observed: Amount | None
+    unknown_calls: Count | None
+    """Calls that `observed` leaves out, because their usage or price is unknown."""
+
+
 class EventsDropped(Envelope, total=False):
     """The producer had to drop events of this run. Notices add up."""
 
@@ -243,6 +260,7 @@ Event = Annotated[
     | ToolCallCompleted
     | StateUpdated
     | CheckEvaluated
+    | RuleFired
     | EventsDropped,
     Field(discriminator="event"),
 ]

@@ -1,10 +1,10 @@
 """The kinds of value that an event may hold: each has a bound and a privacy class."""
 
-from decimal import Decimal
+from decimal import Context, Decimal
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import Field, GetJsonSchemaHandler
+from pydantic import AfterValidator, Field, GetJsonSchemaHandler
 
 MAX_EVENT_BYTES = 256 * 1024
 MAX_ID = 128
@@ -60,6 +60,12 @@ Version = Annotated[int, Field(ge=0, le=2**63 - 1), Privacy.SAFE]
 Milliseconds = Annotated[float, Field(ge=0, le=366 * 86_400_000, allow_inf_nan=False), Privacy.SAFE]
 Temperature = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False), Privacy.SAFE]
 Money = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False), Privacy.SAFE]
+Amount = Annotated[
+    Decimal,
+    Field(ge=0, le=10**19, allow_inf_nan=False),
+    AfterValidator(lambda amount: amount.quantize(Decimal("1e-18"), context=Context(prec=38))),
+    Privacy.SAFE,
+]
 
 References = Annotated[
     dict[Id, Annotated[str, Field(max_length=MAX_ID)]], Field(max_length=MAX_ENTRIES), Privacy.REFERENCES

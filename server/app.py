@@ -11,7 +11,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hushtrace.processors.pipeline import Pipeline
 from hushtrace.schemas.settings import Settings
-from hushtrace.server import admin, bodies, export, failures, gateway, health, prices, reads, rules
+from hushtrace.server import (
+    admin,
+    bodies,
+    export,
+    failures,
+    gateway,
+    health,
+    prices,
+    reads,
+    reconciliation,
+    rules,
+)
 from hushtrace.server.metrics import Metrics
 from hushtrace.server.otlp import http as otlp
 from hushtrace.server.services import Services
@@ -23,6 +34,7 @@ ROUTERS = (
     reads.router,
     export.router,
     admin.router,
+    reconciliation.router,
     rules.router,
     prices.router,
     health.router,

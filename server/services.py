@@ -17,6 +17,7 @@ from hushtrace.server.bodies import Budget
 from hushtrace.server.delivery import GroupCommit, KafkaDelivery
 from hushtrace.server.directory import Directory, Tenant
 from hushtrace.server.metrics import Metrics
+from hushtrace.server.quotas import QuotaWatch
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
 
@@ -33,6 +34,7 @@ class Services:
         self.budget = Budget()
         self.metrics = Metrics(self.budget)
         self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
+        self.quotas = QuotaWatch(self)
         self.transports = AsyncExitStack()
         """Listeners beside HTTP, which are drained before the delivery closes."""
 
@@ -47,11 +49,13 @@ class Services:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         following = asyncio.create_task(self.directory.follow())
+        watching = asyncio.create_task(self.quotas.follow())
         try:
             yield
         finally:
             await self.transports.aclose()
             following.cancel()
+            watching.cancel()
             await self.delivery.close()
 
 

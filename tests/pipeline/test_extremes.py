@@ -35,6 +35,7 @@ BY_NAME = {
     "status": ["ok", "error", "cancelled", "limit"],
     "policy": ["allow", "deny"],
     "verdict": ["pass"],
+    "mode": ["observe", "enforce"],
     "model": ["o1-pro", "claude-opus-4-1", "whisper-1", ""],
     "provider": [""],
     "response_id": ["a", "b" * 20],
