@@ -1,6 +1,7 @@
 """The user's price file: its format, and errors that name the entry at fault."""
 
 import tomllib
+import unicodedata
 from collections.abc import Hashable
 from datetime import date
 from decimal import Decimal
@@ -23,8 +24,12 @@ _Currency = Annotated[str, Field(pattern="^[A-Z]{3}$")]
 _Day = Annotated[date, Field(strict=True)]
 
 
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).lower()
+
+
 def seller(provider: str) -> str:
-    return provider_id(provider) or provider.lower()
+    return provider_id(folded(provider)) or folded(provider)
 
 
 class _Table(BaseModel):
@@ -54,7 +59,7 @@ class LongContext(_Table):
 
 
 class Model(Entry):
-    name: Annotated[str, AfterValidator(str.lower)] = ""
+    name: Annotated[str, AfterValidator(folded)] = ""
     provider: Annotated[str, AfterValidator(seller)] = ""
     tier: Annotated[str, AfterValidator(plain_tier)] | None = None
     currency: _Currency = "USD"

@@ -69,7 +69,7 @@ class Prices:
         if entry and entry.discount_percent is not None:
             amount = listed * (100 - entry.discount_percent) / 100
             return Quote(amount, "file", self.versions)
-        return Quote(listed, "table", rates.TABLE_VERSION)
+        return Quote._make((listed, "table", rates.TABLE_VERSION, "", None))
 
     def quote_tool(self, tool: str, at: int) -> Quote:
         entry = self._tools.on(tool, at // _DAY)
@@ -79,7 +79,7 @@ class Prices:
         """The most specific entry: by the name as called, then the table's name for it, then the provider."""
         listed = find(model, provider)
         seller = listed[0].id if listed else price_file.seller(provider)
-        for name in (model.lower(), *([listed[1].id.lower(), ""] if listed else [])):
+        for name in (price_file.folded(model), *([listed[1].id.lower(), ""] if listed else [])):
             for by in (seller, ""):
                 for level in (rates.plain_tier(tier), None):
                     if entry := self._models.on((name, by, level), day):

@@ -47,8 +47,12 @@ class _Rates:
 
     def cost(self, tokens: Tokens) -> Decimal:
         given, made, read, written, reasoned = tokens
-        base = self.fee + self.input * given + self.output * made
-        return base + self.read * read + self.write * written + self.reasoning * reasoned
+        total = self.fee + self.input * given + self.output * made
+        if read:
+            total += self.read * read
+        if written or reasoned:
+            total += self.write * written + self.reasoning * reasoned
+        return total
 
 
 class Tariff:

@@ -58,7 +58,8 @@ def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
     ):
         is_tool, tool, model, provider, response_id, start, tier = call
         units, reported, estimate = stated
-        counted = counts[0] or counts[1] or units
+        given, made, read, written, reasoned = counts
+        counted = given or made or units
         if not (counted or reported is not None or (estimate is not None and (is_tool or estimate))):
             status, quote, known = statuses[row].as_py(), _UNKNOWN, False
             if is_tool and status in ("ok", "error"):
@@ -67,7 +68,7 @@ def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
                 quote, known = _FREE, True
             yield Bill(tool or model, provider, response_id, 0, known, _NO_TOKENS, (), tier, quote)
             continue
-        tokens = Tokens(counts[0] or 0, counts[1] or 0, counts[2] or 0, counts[3] or 0, counts[4] or 0)
+        tokens = Tokens._make((given or 0, made or 0, read or 0, written or 0, reasoned or 0))
         units = tuple(sorted(units)) if units else ()
         if reported is not None:
             quote = Quote(reported, "provider")
@@ -82,9 +83,9 @@ def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
         elif quote.amount and (amount := quote.amount.quantize(MONEY_STEP, None, _STORED)) != quote.amount:
             quote = quote._replace(amount=amount)
         detail = 1 + len(counts) - counts.count(None)
-        half = any(tokens) and (counts[0] is None or (counts[1] is None and "embed" not in model))
+        half = (given is None or (made is None and "embed" not in model)) and any(tokens)
         whole = is_tool or not half
-        yield Bill(tool or model, provider, response_id, detail, whole, tokens, units, tier, quote)
+        yield Bill._make((tool or model, provider, response_id, detail, whole, tokens, units, tier, quote))
 
 
 def _storable(quote: Quote) -> Quote:

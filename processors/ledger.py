@@ -141,11 +141,12 @@ class Ledger:
     def _charge(self, key: str, attempt: Attempt, version: int) -> Charge:
         bill = attempt.best_bill() if attempt.wrapper else attempt.bill
         assert bill
+        name, provider, _, _, recorded, tokens, units, tier, quote = bill
+        kind, usage = "tool" if attempt.is_tool else "model", "recorded" if recorded else "unavailable"
         where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, attempt.start)
-        what = ("tool" if attempt.is_tool else "model", bill.name, bill.provider, attempt.state)
-        usage = (attempt.retry, "recorded" if bill.recorded else "unavailable", *bill.tokens, 0)
-        price = (bill.units, bill.tier, *bill.quote, bill.quote.source != "provider")
-        return Charge._make((*where, *what, *usage, *price, attempt.incidental))
+        what = (kind, name, provider, attempt.state, attempt.retry, usage)
+        flags = (quote.source != "provider", attempt.incidental)
+        return Charge._make(where + what + tokens + (0, units, tier) + quote + flags)  # noqa: RUF005
 
     def _put(self, row: Charge) -> None:
         if row.kind != "dropped":

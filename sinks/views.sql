@@ -1,7 +1,7 @@
 -- The stable, duplicate-free views. They are made anew after every migration.
 
 CREATE OR REPLACE VIEW agent_events AS
-SELECT * FROM event_rows FINAL;
+SELECT * EXCEPT (priced_tool) FROM event_rows FINAL;
 
 CREATE OR REPLACE VIEW agent_runs AS
 SELECT
