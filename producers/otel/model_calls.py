@@ -69,7 +69,7 @@ def _response(facts: Facts) -> tuple[dict[str, str], dict[str, int]]:
 
 
 def _read(response: dict[str, Any]) -> tuple[dict[str, str], dict[str, int]]:
-    with suppress(TypeError, OverflowError):
+    with suppress(TypeError, ValueError, ArithmeticError):
         said, usage = read_response(response)
         texts = {name: text for name, text in said.items() if isinstance(text, str)}
         return texts, {name: int(n) for name in _COUNTS if (n := number(usage.get(name))) is not None}
