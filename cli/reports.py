@@ -124,8 +124,39 @@ def costs(rows: Sequence[Row], by: Sequence[str]) -> None:
         ),
         right=(*counts, "Cached", *_SPENT),
     )
+    say()
+    billed = any(row["billed_complete"] is not None for row in rows)
+    analysis = [_analysis(row, billed) for row in rows]
+    table(
+        (*(name.capitalize() for name in by), *analysis[0]),
+        (
+            (*(row[name] or "(none)" for name in by), *cells.values())
+            for row, cells in zip(rows, analysis, strict=True)
+        ),
+        right=analysis[0],
+    )
     if not all(row["cost_complete"] for row in rows):
         say("≥ marks a lower bound: some usage or prices are unknown.", dim=True)
+
+
+def _analysis(row: Row, billed: bool) -> dict[str, str]:
+    def amount(field: str, complete: str = "cost_complete") -> str:
+        return _amount(row[field], row[complete] or row[field] == "0")
+
+    return {
+        "Runs": f"{row['runs']:,}",
+        "Successful": f"{row['successful_runs']:,}",
+        "Calls/run": "-" if row["calls_per_run"] is None else f"{row['calls_per_run']:.1f}",
+        "Cache hits": "-" if row["cache_hit_rate"] is None else f"{row['cache_hit_rate']:.0%}",
+        "Per success": amount("cost_per_successful_run_usd") if row["successful_runs"] else "-",
+        "On tools": amount("tool_usd"),
+        "On retries": amount("retry_usd"),
+        "In loops": amount("loop_usd"),
+    } | ({"Billed": amount("billed_usd", "billed_complete")} if billed else {})
+
+
+def _amount(amount: str | None, complete: bool = True) -> str:
+    return "unknown" if amount is None else money({"cost_usd": amount, "cost_complete": complete})
 
 
 def findings(rows: Sequence[Row]) -> None:
@@ -133,9 +164,12 @@ def findings(rows: Sequence[Row]) -> None:
         say("No findings match.")
         return
     table(
-        ("Rule", "Run", "Time (UTC)", "Tenant", "Mode", "Evidence"),
+        ("Rule", "Run", "Time (UTC)", "Tenant", "Mode", "Wasted", "Evidence"),
         (
-            (f["rule"], f["run_id"], clock(f["time"]), f["tenant"], f["mode"], pairs(f["evidence"]))
+            (
+                *(f["rule"], f["run_id"], clock(f["time"]), f["tenant"], f["mode"]),
+                *(_amount(f["wasted_usd"]) if f["rule"] == "loop" else "", pairs(f["evidence"])),
+            )
             for f in rows
         ),
     )

@@ -4,39 +4,16 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from hushtrace.pricing.rate_card import RateCard
 from hushtrace.privacy.keys import Keyring, TenantKey
 from hushtrace.privacy.redaction import Redactor
+from hushtrace.queries.costs import TOTALS, costs, wasted
 from hushtrace.queries.free_sql import run_read_only
 from hushtrace.queries.results import Cost, Finding, Run, RunDetail
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.queries.tree import Row, arrange
 from hushtrace.sinks.store import Store
 
-DIMENSIONS = {
-    "run": "l.run_id",
-    "tenant": "l.tenant_hash",
-    "subject": "r.subject_hash",
-    "model": "l.model",
-    "provider": "l.provider",
-    "profile": "r.profile",
-    "tool": "l.tool",
-    "release": "r.release",
-    "day": "toString(toDate(l.time))",
-}
-_TOTALS = """
-    countIf(l.kind = 'model' AND NOT l.retry) AS model_calls,
-    countIf(l.retry) AS retries,
-    countIf(l.kind != 'dropped' AND l.usage = 'unavailable') AS calls_without_usage,
-    countIf(l.kind != 'dropped' AND l.usage = 'recorded' AND l.cost_usd IS NULL) AS unpriced_calls,
-    sum(l.input_tokens) AS input_tokens,
-    sum(l.output_tokens) AS output_tokens,
-    sum(l.cache_read_tokens) AS cache_read_tokens,
-    sum(l.cache_write_tokens) AS cache_write_tokens,
-    sum(l.reasoning_tokens) AS reasoning_tokens,
-    sum(ifNull(l.cost_usd, 0)) AS cost_usd,
-    toBool(calls_without_usage = 0 AND sum(l.dropped_usage) = 0) AS usage_complete,
-    toBool(usage_complete AND unpriced_calls = 0) AS cost_complete
-"""
 _SPAN_COLUMNS = """run_id, span_id, parent_span_id, kind, name, state, step, step_type, label, attempt,
     error_code, started_at, duration_ms, duplicate, response_id != '' AS answered"""
 _OF_RUNS = "run_id IN {ids:Array(String)}"
@@ -45,6 +22,7 @@ _OF_RUNS = "run_id IN {ids:Array(String)}"
 class Queries:
     def __init__(self, store: Store, keyring: Keyring, redactor: Redactor) -> None:
         self._store, self._keyring, self._redactor = store, keyring, redactor
+        self._card = RateCard.load(store.settings.rate_card, keyring.resolve)
 
     def runs(self, scope: Scope, subject: str | None = None, limit: int = 50) -> list[Run]:
         """Runs that began in the scope, newest first. `subject` is a user's id or its pseudonym."""
@@ -77,7 +55,7 @@ class Queries:
         )
         charges = self._read(
             scope,
-            f"SELECT run_id, span_id, {_TOTALS} FROM {scope.rows('cost_ledger')} AS l WHERE {_OF_RUNS} "
+            f"SELECT run_id, span_id, {TOTALS} FROM {scope.rows('cost_ledger')} AS l WHERE {_OF_RUNS} "
             "GROUP BY run_id, span_id",
             ids=list(family),
         )
@@ -89,20 +67,8 @@ class Queries:
 
     def costs(self, scope: Scope, by: Sequence[str] = ()) -> list[Cost]:
         """Totals of the calls made in the scope, dearest group first (by day: in order of time)."""
-        if not set(by) <= DIMENSIONS.keys():
-            raise QueryError(f"Costs can be grouped by {', '.join(DIMENSIONS)}")
-        # A run's id is unique only within its tenant.
-        groups = {name: DIMENSIONS[name] for name in [*by, *(["tenant"] if "run" in by else [])]}
-        sql = f"SELECT {''.join(f'{column} AS {name}, ' for name, column in groups.items())}{_TOTALS} "
-        sql += f"FROM {scope.rows('cost_ledger', 'time')} AS l "
-        if any(column.startswith("r.") for column in groups.values()):
-            sql += f"LEFT JOIN {scope.rows('agent_runs')} AS r "
-            sql += "ON l.tenant_hash = r.tenant_hash AND l.run_id = r.run_id "
-        if groups:
-            order = ["day"] * ("day" in groups) + ["cost_usd DESC", *groups]
-            sql += f"GROUP BY {', '.join(groups)} ORDER BY {', '.join(order)}"
-        rows = self._read(scope, sql)
-        return [Cost(**row) for row in (self._named(rows, "tenant") if "tenant" in groups else rows)]
+        rows = costs(self._store, self._card, scope, by)
+        return [Cost(**row) for row in (self._named(rows, "tenant") if {"tenant", "run"} & {*by} else rows)]
 
     def findings(self, scope: Scope, limit: int = 50) -> list[Finding]:
         """Findings raised in the scope, newest first."""
@@ -144,6 +110,10 @@ class Queries:
 
     def _findings(self, scope: Scope, clauses: str, **parameters: Any) -> list[Finding]:
         rows = self._read(scope, f"SELECT * FROM {scope.rows('findings', 'time')} {clauses}", **parameters)
+        if loops := [row for row in rows if row["rule"] == "loop"]:
+            money = wasted(self._store, scope, [row["run_id"] for row in loops])
+            for row in loops:
+                row["wasted_usd"] = money.get((row["tenant_hash"], row["run_id"], row["key"]), 0)
         return [
             Finding(**row | {"evidence": json.loads(row["evidence"] or "{}")}) for row in self._named(rows)
         ]

@@ -68,6 +68,19 @@ class Cost(Totals):
     cache_read_tokens: int
     cache_write_tokens: int
     reasoning_tokens: int
+    runs: int
+    """Top-level runs. This and the other per-run figures include the work of their sub-agents."""
+    successful_runs: int
+    cost_per_successful_run_usd: Money | None
+    calls_per_run: float | None
+    provider_usd: Money | None
+    tool_usd: Money | None
+    retry_usd: Money | None
+    loop_usd: Money | None
+    cache_hit_rate: float | None = None
+    billed_usd: Money | None = None
+    """What the rate card says that customers owe."""
+    billed_complete: bool | None = None
 
 
 class Finding(BaseModel):
@@ -78,6 +91,8 @@ class Finding(BaseModel):
     mode: str
     time: datetime
     evidence: dict[str, Any]
+    wasted_usd: Money | None = None
+    """For a loop, the known cost of its repeats."""
 
 
 class Span(Totals):

@@ -10,6 +10,7 @@ from hushtrace.cli import reports
 from hushtrace.cli.api import Api
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
 from hushtrace.cli.output import Row, emit, plain, say, table
+from hushtrace.cli.spreadsheet import print_csv
 
 app = typer.Typer()
 
@@ -56,11 +57,18 @@ def costs(
     until: Until = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first groups.")] = None,
     json: Json = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.")] = False,
 ) -> None:
     """Add up tokens and money, and say how much is unknown."""
+    if csv and json:
+        raise typer.BadParameter("choose --csv or --json")
     names = " ".join(by or ()).replace(",", " ").split()
     found = Api.configured().get("costs", by=",".join(names) or None, tenant=tenant, since=since, until=until)
-    emit(found[:limit], json, lambda rows: reports.costs(rows, names))
+    if csv:
+        columns = list(dict.fromkeys([*names, *(found[0] if found else ())]))
+        print_csv(columns, found[:limit], text={*names, "tenant"} - {"day"})
+    else:
+        emit(found[:limit], json, lambda rows: reports.costs(rows, names))
 
 
 @app.command()

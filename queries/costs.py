@@ -1,0 +1,190 @@
+"""What was spent, on what, and what customers are billed for it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from hushtrace.pricing.rate_card import RateCard
+from hushtrace.queries.scope import QueryError, Scope
+from hushtrace.queries.tree import Row
+from hushtrace.sinks.store import Store
+
+MAX_GENERATIONS = 64
+_TOP_RUN = "if(r.top_id = '', l.run_id, r.top_id)"
+DIMENSIONS = {
+    "run": _TOP_RUN,
+    "tenant": "l.tenant_hash",
+    "subject": "r.subject_hash",
+    "model": "l.model",
+    "provider": "l.provider",
+    "profile": "r.profile",
+    "tool": "l.tool",
+    "release": "r.release",
+    "day": "toString(toDate(l.time))",
+}
+_OF_CALLS = {"model", "provider", "tool"}
+_TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+_SUMS = ", ".join(f"sum(l.{name}) AS {name}" for name in _TOKENS)
+TOTALS = f"""
+    countIf(l.kind = 'model' AND NOT l.retry) AS model_calls,
+    countIf(l.retry) AS retries,
+    countIf(l.kind != 'dropped' AND l.usage = 'unavailable') AS calls_without_usage,
+    countIf(l.kind != 'dropped' AND l.usage = 'recorded' AND l.cost_usd IS NULL) AS unpriced_calls,
+    {_SUMS},
+    sum(ifNull(l.cost_usd, 0)) AS cost_usd,
+    toBool(calls_without_usage = 0 AND sum(l.dropped_usage) = 0) AS usage_complete,
+    toBool(usage_complete AND unpriced_calls = 0) AS cost_complete
+"""
+_NO_USAGE = "(l.usage = 'unavailable')"
+_NO_COST = f"({_NO_USAGE} OR l.cost_usd IS NULL)"
+_IN_LOOP = "w.key != '' AND l.time <= w.ends"
+_LEDGER = ("tenant_hash", "run_id", "time", "kind", "model", "provider", "tool", "retry", "usage")
+_AMOUNTS = (*_TOKENS, "dropped_usage", "cost_usd")
+
+
+def _part(condition: str) -> str:
+    """The known cost of some rows. NULL if that is nothing only because their cost is unknown."""
+    known = f"sumIf(ifNull(l.cost_usd, 0), {condition})"
+    return f"if({known} = 0 AND countIf({condition} AND {_NO_COST}) > 0, NULL, {known})"
+
+
+_ANALYSIS = f"""
+    uniqExactIf((l.tenant_hash, {_TOP_RUN}), l.run_id != '' AND r.status != 'dropped') AS runs,
+    uniqExactIf((l.tenant_hash, r.top_id), r.status = 'ok') AS successful_runs,
+    {_part("l.kind IN ('model', 'dropped') AND NOT l.retry")} AS provider_usd,
+    {_part("l.kind = 'tool' AND NOT l.retry")} AS tool_usd,
+    {_part("l.retry")} AS retry_usd,
+    {_part(_IN_LOOP)} AS loop_usd,
+    sumIf(l.cache_read_tokens, l.kind = 'model')
+        / nullIf(sumIf(l.input_tokens, l.kind = 'model'), 0) AS cache_hit_rate
+"""
+_BILLABLE = f"""
+    l.tenant_hash AS payer, l.kind AS kind, concat(l.model, l.tool) AS name, toDate32(l.time) AS date,
+    countIf(NOT l.retry) AS calls, {_SUMS}, sum(ifNull(l.cost_usd, 0)) AS cost_usd,
+    countIf({_NO_USAGE}) AS without_usage, countIf({_NO_COST}) AS without_cost
+"""
+_NOTHING: Row = dict.fromkeys(
+    (*_TOKENS, "model_calls", "retries", "calls_without_usage", "unpriced_calls", "runs", "successful_runs"),
+    0,
+) | dict.fromkeys(("cost_usd", "provider_usd", "tool_usd", "retry_usd", "loop_usd"), Decimal(0))
+
+
+def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list[Row]:
+    """The fields of `Cost` for each group, dearest first (by day: in order of time)."""
+    if not set(by) <= DIMENSIONS.keys():
+        raise QueryError(f"Costs can be grouped by {', '.join(DIMENSIONS)}")
+    # A run's id is unique only within its tenant.
+    names = list(dict.fromkeys([*by, *(["tenant"] if "run" in by else [])]))
+    # A run that spent nothing is still a run, but belongs to no model or tool.
+    sources = [] if _OF_CALLS.intersection(names) else [_top_runs(scope)]
+    sql = f"{_select(scope, names, f'{TOTALS}, {_ANALYSIS}', sources)} {_loops(scope)}"
+    if names:
+        order = ["day"] * ("day" in names) + ["cost_usd DESC", *names]
+        sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(order)}"
+    rows = {tuple(row[name] for name in names): row for row in store.query(sql, scope.parameters)}
+    for group, billed in _billed(store, card, scope, names).items():
+        rows.setdefault(group, _NOTHING | dict(zip(names, group, strict=True))).update(billed)
+    return [row | _per_run(row) for row in rows.values()]
+
+
+def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, str, str], Decimal | None]:
+    """Money inside these runs' loops, by tenant, run and the finding's key, for loops that hold a charge."""
+    sql = f"""SELECT l.tenant_hash AS tenant, l.run_id AS run, w.key AS loop, {_part("1")} AS amount
+        FROM (SELECT * FROM {scope.rows("cost_ledger")} WHERE run_id IN {{ids:Array(String)}}) AS l
+        {_loops(scope)} WHERE {_IN_LOOP} GROUP BY tenant, run, loop"""
+    rows = store.query(sql, scope.parameters | {"ids": run_ids})
+    return {(row["tenant"], row["run"], row["loop"]): row["amount"] for row in rows}
+
+
+def _per_run(row: Row) -> Row:
+    cost, successes = row["cost_usd"], row["successful_runs"]
+    known = successes and (cost or row.get("cost_complete", True))
+    each = cost / successes if known else None
+    return {
+        "cost_per_successful_run_usd": each and round(each, 12),
+        "calls_per_run": row["model_calls"] / row["runs"] if row["runs"] else None,
+    }
+
+
+def _billed(store: Store, card: RateCard, scope: Scope, names: list[str]) -> dict[tuple[Any, ...], Row]:
+    """Only the scope's own terms shape the answer, so a tenant learns nothing of another's."""
+    if not (terms := card.terms(scope.tenant_hash)):
+        return {}
+    sources = [_top_runs(scope)] * any(rate.per_run for rate in terms)
+    sources += [_tool_calls(scope)] * any(rate.tool and rate.per_call for rate in terms)
+    grain = ", ".join([*names, "payer, kind, name, date"])
+    amounts: defaultdict[tuple[Any, ...], list[Decimal]] = defaultdict(list)
+    unknown, find = set(), cache(card.find)
+    for used in store.query(
+        f"{_select(scope, names, _BILLABLE, sources)} GROUP BY {grain}", scope.parameters
+    ):
+        rate = find(used["payer"], used["kind"], used["name"], used["date"])
+        amount, known = rate.bill(used) if rate else (Decimal(0), False)
+        if amount or used["kind"] not in ("run", "tool_call"):
+            amounts[group := tuple(used[name] for name in names)].append(amount)
+            if not known:
+                unknown.add(group)
+    return {
+        group: {
+            "billed_usd": sum(parts) if any(parts) or group not in unknown else None,
+            "billed_complete": group not in unknown,
+        }
+        for group, parts in amounts.items()
+    }
+
+
+def _select(scope: Scope, names: list[str], figures: str, sources: list[str]) -> str:
+    """Ledger rows and further `sources` as `l`, each with the facts of its top-level run as `r`."""
+    ledger = f"SELECT {', '.join(_LEDGER + _AMOUNTS)} FROM {scope.rows('cost_ledger', 'time')}"
+    runs = scope.rows("agent_runs")
+    return f"""
+        WITH RECURSIVE family AS (
+            SELECT tenant_hash, run_id, run_id AS top_id, subject_hash, profile, release, status,
+                toUInt64(0) AS generation
+            FROM {runs} WHERE {_is_top(scope)}
+            UNION ALL
+            SELECT c.tenant_hash, c.run_id, f.top_id, if(c.subject_hash = '', f.subject_hash, c.subject_hash),
+                f.profile, f.release, f.status, f.generation + 1
+            FROM family AS f JOIN (SELECT * FROM {runs} WHERE NOT {_is_top(scope)}) AS c
+            ON c.tenant_hash = f.tenant_hash AND c.parent_run_id = f.run_id
+            WHERE f.generation < {MAX_GENERATIONS}
+        )
+        SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{figures}
+        FROM ({" UNION ALL ".join([ledger, *sources])}) AS l
+        LEFT JOIN family AS r ON l.tenant_hash = r.tenant_hash AND l.run_id = r.run_id"""
+
+
+def _is_top(scope: Scope) -> str:
+    """A sub-agent whose parent never arrived stands for itself."""
+    known = f"SELECT tenant_hash, run_id FROM {scope.rows('run_rows')}"
+    return f"(parent_run_id IN ('', run_id) OR (tenant_hash, parent_run_id) NOT IN ({known}))"
+
+
+def _free_rows(scope: Scope, view: str, kind: str, tool: str, condition: str) -> str:
+    """A view's rows in the ledger's shape, at no cost."""
+    zeros = ", ".join("0" for _ in _AMOUNTS)
+    return f"""SELECT tenant_hash, run_id, assumeNotNull(started_at), '{kind}', '', '' AS p, {tool} AS t,
+        false, 'recorded', {zeros} FROM {scope.rows(view, "started_at")} WHERE {condition}"""
+
+
+def _top_runs(scope: Scope) -> str:
+    return _free_rows(scope, "agent_runs", "run", "''", f"status != 'dropped' AND {_is_top(scope)}")
+
+
+def _tool_calls(scope: Scope) -> str:
+    return _free_rows(scope, "agent_tool_calls", "tool_call", "tool", "state != 'denied'")
+
+
+def _loops(scope: Scope) -> str:
+    """Join the loop that last began before each row, as `w`. Where loops overlap, the earlier has the row."""
+    earlier = """PARTITION BY tenant_hash, run_id ORDER BY wasted_from, key
+        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"""
+    return f"""ASOF LEFT JOIN (
+        SELECT * FROM (
+            SELECT tenant_hash, run_id, key, assumeNotNull(wasted_until) AS ends,
+                greatest(assumeNotNull(wasted_from), max(ends) OVER ({earlier})) AS begins
+            FROM {scope.rows("findings")} WHERE wasted_until IS NOT NULL
+        ) WHERE begins < ends
+    ) AS w ON l.tenant_hash = w.tenant_hash AND l.run_id = w.run_id AND l.time > w.begins"""

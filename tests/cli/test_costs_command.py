@@ -1,0 +1,27 @@
+import csv
+import io
+import json
+
+from tests.cli.conftest import Cli
+from tests.services.server import Server
+
+NAMES = {"=1+1": "'=1+1", "007": "'007", "1" * 20: "'" + "1" * 20, "客服": "客服", "MARCH1": "'MARCH1"}
+
+
+def test_costs_open_safely_in_a_spreadsheet_and_bill_each_tenant_alone(tmp_path):
+    card = tmp_path / "card.toml"
+    card.write_text("rate = [{tenant = 'acme', markup_percent = 50}, {tenant = 'globex', per_run = 7}]")
+    call = {"event": "model_call_completed", "model": "m", "usage": {"reported_cost_usd": "2"}}
+    events = "\n".join(json.dumps(call | {"run_id": f"r{n}", "profile": p}) for n, p in enumerate(NAMES))
+    with Server(tmp_path, rate_card=card) as server:
+        for tenant in ("acme", "globex"):
+            server.http.post("/v1/events", content=events, headers={"X-Hushtrace-Tenant": tenant})
+        cli = Cli(server.env | {"HUSHTRACE_TOKEN": server.token("viewer", tenant="acme")["token"]})
+        page = cli("costs", "--by", "profile", "--csv").stdout
+        assert "$15.00" in cli("costs").stdout
+        assert "another tenant" in cli("costs", "--tenant", "globex").stderr
+        assert server.get("costs")[0]["billed_usd"] == "50"
+    assert page[0] == "\ufeff"
+    rows = list(csv.DictReader(io.StringIO(page[1:])))
+    assert {row["profile"] for row in rows} == set(NAMES.values())
+    assert {(row["cost_usd"], row["billed_usd"], row["cache_hit_rate"]) for row in rows} == {("2", "3", "")}
