@@ -47,9 +47,7 @@ def reconcile(
 
     if not re.match(TOLERANCE, tolerance := tolerance.removeprefix("$")):
         raise typer.BadParameter("give a percentage (0.5%) or dollars (2.50)", param_hint="--tolerance")
-    reading = read(
-        files, Options(decimal and decimal.value, dates and dates.value, provider, currency, partial, add)
-    )
+    reading = read(files, Options(decimal, dates, provider, currency, partial, add))
     api = Api.configured()
     _save(api, reading.bills)
     days = defaultdict(set)

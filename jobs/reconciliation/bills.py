@@ -28,10 +28,12 @@ class Line(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     kind: Kind = "model"
-    model: Name = Field("", description="Empty where the report does not tell models apart")
-    currency: str = Field("USD", pattern="^[A-Z]{3}$")
+    model: Name = Field(default="", description="Empty where the report does not tell models apart")
+    currency: str = Field(default="USD", pattern="^[A-Z]{3}$")
     amount: Amount = Decimal(0)
-    rounding: Amount = Field(Decimal(0), ge=0, description="How far the report's rounding can move it")
+    rounding: Amount = Field(
+        default=Decimal(0), ge=0, description="How far the report's rounding can move it"
+    )
     input_tokens: Count = 0
     output_tokens: Count = 0
     cache_read_tokens: Count = 0

@@ -40,7 +40,7 @@ ORDER BY day, provider, model
 
 def save(store: Store, bills: Sequence[Bill]) -> int:
     """Each bill replaces the one of its provider, day and report. Returns how many were new or changed."""
-    values = {
+    values: dict[_Key, object] = {
         (bill.provider, bill.day, bill.report): [line.model_dump(mode="json") for line in summed(bill.lines)]
         for bill in bills
     }

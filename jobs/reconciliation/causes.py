@@ -66,19 +66,22 @@ class Case:
         return gaps
 
 
-def steady_ratio(cases: Sequence[Case]) -> Decimal | None:
-    """Billed over recorded, if one model is off by the same factor on most of the days that differ."""
+def steady_ratios(cases: Sequence[Case]) -> dict[date, Decimal]:
+    """Billed over recorded, for the stretch of days on which one model is off by the same factor."""
     days = [
-        (case.cost.amount, case.recorded.amount, case.slack)
+        (case.day, case.cost.amount, case.recorded.amount, case.slack)
         for case in cases
         if case.cost and case.cost.amount and case.recorded.amount and not case.gaps
         if abs(case.cost.amount - case.recorded.amount) > case.slack
     ]
     if len(days) < _STEADY_DAYS:
-        return None
-    ratio = sorted(billed / recorded for billed, recorded, _ in days)[len(days) // 2]
-    fitting = sum(abs(billed - ratio * recorded) <= 2 * slack for billed, recorded, slack in days)
-    return ratio if fitting >= _STEADY_DAYS and 2 * fitting > len(days) else None
+        return {}
+    ratio = sorted(billed / recorded for _, billed, recorded, _ in days)[len(days) // 2]
+    fitting = [day for day, billed, recorded, slack in days if abs(billed - ratio * recorded) <= 2 * slack]
+    if len(fitting) < _STEADY_DAYS or 2 * len(fitting) <= len(days):
+        return {}
+    first, last = min(fitting), max(fitting)
+    return {case.day: ratio for case in cases if first <= case.day <= last}
 
 
 def explain(case: Case, ratio: Decimal | None) -> list[Cause]:
@@ -110,9 +113,13 @@ def _causes(case: Case, billed: Decimal, difference: Decimal, ratio: Decimal | N
         return causes
     if ratio and not case.usage and abs(billed - ratio * recorded.amount) <= 2 * case.slack:
         return [Cause(cause="rate_differs", amount=difference, evidence="likely")]
+    if ratio and gaps and billed > ratio * recorded.amount:
+        rate = round((ratio - 1) * recorded.amount, 15)
+        return [
+            *_blame(case, difference - rate, "likely"),
+            Cause(cause="rate_differs", amount=rate, evidence="likely"),
+        ]
     if difference > 0 and gaps:
-        if ratio:
-            return [*gaps, Cause(cause="rate_differs")]
         return _blame(case, difference, "likely")
     return [Cause(cause="rate_differs"), Cause(cause="never_recorded" if difference > 0 else "not_billed")]
 

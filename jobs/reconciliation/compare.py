@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from hushtrace.jobs.reconciliation import names
 from hushtrace.jobs.reconciliation.bills import Bill, Line, summed
-from hushtrace.jobs.reconciliation.causes import Case, Recorded, explain, steady_ratio
+from hushtrace.jobs.reconciliation.causes import Case, Recorded, explain, steady_ratios
 from hushtrace.jobs.reconciliation.results import Cause, Comparison, Reconciliation, Totals
 
 TOLERANCE = r"^\d{1,12}(\.\d{1,12})?%?$"
@@ -52,8 +52,8 @@ def compare(bills: Sequence[Bill], ledger: Mapping[date, LedgerDay], tolerance: 
             if not _comparable(line)
         )
     for cases in series.values():
-        ratio = steady_ratio(cases)
-        rows += (_row(case, ratio, tolerance) for case in cases)
+        ratios = steady_ratios(cases)
+        rows += (_row(case, ratios.get(case.day), tolerance) for case in cases)
     rows.sort(key=lambda row: (row.day, row.provider, row.kind != "model", row.kind, row.model, row.currency))
     passed = all(row.within_tolerance for row in rows)
     return Reconciliation(within_tolerance=passed, tolerance=tolerance, totals=_totals(rows), rows=rows)

@@ -75,6 +75,8 @@ def _parts(path: Path, options: Options) -> list[_Part]:
     try:
         if len(data) > MAX_BYTES:
             raise BadFile(f"larger than {MAX_BYTES >> 20} MiB; split it, and pass the parts with --add")
+        if data.startswith((b"PK\x03", b"\x1f\x8b", b"PAR1", b"%PDF")):
+            raise BadFile("is a workbook, archive, Parquet or PDF file; save it as CSV")
         text = data.decode(json.detect_encoding(data), "replace").lstrip("\ufeff")
         if re.match(r"\s*(\{|\[\s*[{\]])", text):
             parts = [_Part(path, read_page(page), bool(page.get("has_more"))) for page in _pages(text)]
@@ -113,12 +115,13 @@ def _with_sellers(buckets: list[Bucket]) -> list[Bucket]:
 
 def _place_idle_pages(parts: list[_Part]) -> None:
     """A page with no results is idle in whichever of its provider's reports were given."""
-    reports = defaultdict(set)
+    reports: dict[str, set[Report | None]] = defaultdict(set)
     for bucket in (bucket for part in parts for bucket in part.buckets if bucket.report):
         reports[bucket.provider].add(bucket.report)
     idle = [part for part in parts if part.buckets and not part.buckets[0].report]
     for part in idle:
-        part.buckets = [replace(b, report=r) for b in part.buckets for r in reports[b.provider] or ["cost"]]
+        given = reports[part.buckets[0].provider] or {None}
+        part.buckets = [replace(bucket, report=report) for bucket in part.buckets for report in given]
     parts.sort(key=lambda part: any(bucket.lines for bucket in part.buckets))
 
 

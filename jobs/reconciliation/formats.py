@@ -17,7 +17,8 @@ from hushtrace.jobs.reconciliation.sheets import Options, Row, Sheet, count, cur
 DAY = timedelta(days=1)
 _DAYS = ("usagedateutc", "date", "day", "usagedate", "dateutc", "dayutc")
 _MODELS = ("model", "modelname", "modelversion")
-_AMOUNT = re.compile(r"(?:total)?(?:amount|cost|billed|spend|total)(?:in)?([a-z]{3}|[$€£])?")
+_CODES = "usd|eur|gbp|cny|jpy|inr|chf|cad|aud|nzd|sek|nok|dkk|pln|czk|brl|mxn|krw|sgd|hkd|ils|zar|aed"
+_AMOUNT = re.compile(rf"(?:total|billed|net)?(?:amount|cost|billed|spend|total)(?:due|in)?({_CODES}|[$€£₹])?")
 _MODEL_SERVICES = re.compile(r"(?i)bedrock|openai|anthropic|claude|gemini|vertex ai|foundry models")
 _CATEGORIES: dict[str, Kind] = {
     "tax": "tax",
@@ -58,7 +59,9 @@ def read_page(page: dict[str, Any]) -> list[Bucket]:
 
 def _why(error: Exception) -> str:
     if isinstance(error, ValidationError):
-        return "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+        fault = error.errors()[0]
+        why = "not a code such as USD" if fault["loc"] == ("currency",) else fault["msg"]
+        return f"{fault['loc'][0]} {str(fault['input'])[:40]!r}: {why}"
     return f"no {error}" if isinstance(error, KeyError) else "an amount, count or time is malformed"
 
 
@@ -141,9 +144,11 @@ def _reader(columns: Sequence[str]) -> Callable[[Sheet, Options], Iterator[Bucke
     given = set(columns)
     if {"billedcost", "chargeperiodstart"} <= given:
         return _focus
-    if given & {"starttime", "starttimeiso"} and given & {"amountvalue", "inputtokens"}:
+    if given & {"starttime", "starttimeiso"} and (
+        "amountvalue" in given or {"inputtokens", "outputtokens"} <= given
+    ):
         return _openai_sheet
-    if {"usagedateutc", "usageinputtokensnocache"} <= given:
+    if {"usagedateutc", "usageinputtokensnocache", "usageoutputtokens"} <= given:
         return _anthropic_usage_sheet
     is_plain = given & {*_DAYS} and given & {*_MODELS, "costusd"} and any(map(_AMOUNT.fullmatch, given))
     return _plain if is_plain else None
@@ -169,6 +174,8 @@ def _openai_sheet(sheet: Sheet, _: Options) -> Iterator[Bucket]:
                 *names.line_item(row("lineitem")), amount[0], row("amountcurrency") or amount[1] or "USD"
             )
             yield Bucket("openai", "cost", period[0], period[1], [line])
+        elif row("lineitem"):
+            raise BadFile(f"line {row.line} has a line item but no amount")
         else:
             yield Bucket("openai", "cost", period[0], period[1])
 

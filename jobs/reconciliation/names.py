@@ -3,9 +3,10 @@
 import re
 from functools import cache, lru_cache
 
-from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+from genai_prices.data_snapshot import get_snapshot
 
 from hushtrace.jobs.reconciliation.bills import NAME, Kind
+from hushtrace.pricing.names import provider_id
 
 _ROUTE = re.compile(r"^(.*/)?(([a-z-]+\.)?(anthropic|openai|meta|amazon|mistral|cohere)\.)?")
 _SNAPSHOT = re.compile(r"([-@](20\d\d-?\d\d-?\d\d|latest))?(-v\d+:\d+)?$")
@@ -15,7 +16,7 @@ _FAMILIES = {
     "openai": r"(ft:)?(gpt|chatgpt|o\d|text-embedding-(3|ada))",
     "google": "gemini",
 }
-_COMPANIES = {"amazon": "aws", "bedrock": "aws", "microsoft": "azure", "google": "google", "gcp": "google"}
+_COMPANIES = {"amazon": "aws", "microsoft": "azure", "google": "google"}
 _CHARGES: dict[Kind, str] = {
     "tax": r"\b(tax(es)?|vat|gst)\b",
     "credit": r"\b(credits?|refunds?|discounts?)\b",
@@ -27,7 +28,7 @@ _CHARGES: dict[Kind, str] = {
 def canonical_model(name: str) -> str:
     """Drops only what cannot make it another model: case, route, punctuation and a snapshot's date.
 
-    A price table matches by prefix, which would take a new model for its older neighbour.
+    The price table's entries will not do: one can cover several models, and a private model has none.
     """
     name = "-".join(name.lower().split())
     if tuned := re.match(r"ft[:-]([^:]+)", name):
@@ -49,11 +50,12 @@ def _priced_apart() -> set[str]:
 
 @lru_cache(4096)
 def canonical_provider(name: str) -> str:
+    """FOCUS names the company, as in `Amazon Web Services`. One that is unknown keeps its own name."""
     words = re.findall("[a-z0-9]+", name.lower())
     if words and words[0] in _COMPANIES:
         return _COMPANIES[words[0]]
-    known = words and find_provider_by_id(get_snapshot().providers, name.strip().lower())
-    return known.id if known else "-".join(words)[:100]
+    known = provider_id(name)
+    return "-".join(words)[:100] if known is None else known
 
 
 @lru_cache(4096)

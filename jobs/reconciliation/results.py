@@ -13,7 +13,9 @@ Evidence = Literal["shown", "likely", "possible"]
 
 class Cause(BaseModel):
     cause: str
-    amount: Money | None = Field(None, description="Its part of the difference, where that can be known")
+    amount: Money | None = Field(
+        default=None, description="Its part of the difference, where that can be known"
+    )
     evidence: Evidence = "possible"
     calls: int | None = None
 
@@ -24,11 +26,11 @@ class Comparison(BaseModel):
     day: date
     provider: str
     kind: Kind = "model"
-    model: str = Field("", description="Empty where the bill does not tell models apart")
+    model: str = Field(default="", description="Empty where the bill does not tell models apart")
     currency: str = "USD"
-    billed: Money | None = Field(None, description="Unknown without a cost report")
-    recorded: Money = Field(Decimal(0), description="Always US dollars")
-    difference: Money | None = Field(None, description="Billed less recorded, if both are dollars")
+    billed: Money | None = Field(default=None, description="Unknown without a cost report")
+    recorded: Money = Field(default=Decimal(0), description="Always US dollars")
+    difference: Money | None = Field(default=None, description="Billed less recorded, if both are dollars")
     billed_tokens: int | None = None
     recorded_tokens: int = 0
     causes: list[Cause] = []

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from hushtrace.jobs.reconciliation.bills import BadFile
 
@@ -41,8 +41,10 @@ _SPELT = (
 
 @dataclass(frozen=True)
 class Options:
-    decimal: Literal["point", "comma"] | None = None
-    dates: Literal["dmy", "mdy"] | None = None
+    decimal: str | None = None
+    """`point` or `comma`."""
+    dates: str | None = None
+    """`dmy` or `mdy`."""
     provider: str | None = None
     currency: str | None = None
     partial: bool = False
@@ -70,7 +72,7 @@ class Sheet:
             records = self._records(text)
             with suppress(BadFile):
                 for _, header in islice(records, _HEADER_WITHIN):
-                    self.columns = [re.sub(r"[^\w$€£]|_", "", cell.lower()) for cell in header]
+                    self.columns = [re.sub(r"[^\w$€£₹¥₩]|_", "", cell.lower()) for cell in header]
                     if is_header(self.columns):
                         break
                 else:
@@ -101,19 +103,15 @@ class Sheet:
         """Leave out totals and footnotes, and refuse a row that was cut short."""
 
         def is_data(row: Row) -> bool:
-            if re.match(r"\w*\W*\d", row(day)) and not _TOTAL.match(row(day)):
-                if (
-                    len(row.cells) < len(self.columns)
-                    and row is self.rows[-1]
-                    and len(self.rows[0].cells) > len(row.cells)
-                ):
-                    raise BadFile(f"line {row.line} has fewer cells than the header; is the file cut short?")
+            if row(day)[:1].isdigit():
                 return not _TOTAL.match(row(label))
             filled = list(filter(None, row.cells.values()))
-            is_note = len(filled) == 1 and re.search(r"[^\W\d]{4}", filled[0])
+            is_note = len(filled) == 1 and re.search(r"[^\W\d]{4}|```", filled[0])
             return not is_note and not any(map(_TOTAL.match, filled))
 
-        self.rows = list(filter(is_data, self.rows))
+        self.rows = rows = list(filter(is_data, self.rows))
+        if rows and len(rows[-1].cells) < min((len(row.cells) for row in rows[:-1]), default=0):
+            raise BadFile(f"line {rows[-1].line} has fewer cells than the others; is the file cut short?")
 
     def amounts(self, column: str) -> list[tuple[Decimal, str] | None]:
         """Each row's amount and the currency written with it, or None for an empty cell."""
@@ -156,7 +154,7 @@ class Sheet:
 
 
 def currency(text: str) -> str:
-    return _SIGNS.get(text, text.upper())
+    return _SIGNS.get(text, text.strip().upper())
 
 
 def count(row: Row, column: str) -> int:

@@ -104,6 +104,7 @@ def test_the_last_file_stands_unless_files_are_parts(load):
     "text",
     [
         '\ufeffJune bill\n\nDate,MODEL,Amount (USD)\n13 Jun 2025,o3,"$1,234.50"\n,,\nTotal,,1234.5\n',
+        'date,model,Amount due\n"June 13, 2025",o3,1234.5\nGenerated 2025-07-01\n',
         "sep=;\ndate;model;amount\n13.06.2025;o3;1.234,50\n;Total;1.234,50\n",
         "date\tmodel\tamount\r\n6/12/2025 11:00 PM -02:00\to3\t1 234,5 USD\r\n6/13/25\to3\t0\r\n",
     ],

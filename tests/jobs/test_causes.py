@@ -52,3 +52,12 @@ def test_opposite_errors_do_not_cancel():
     lines = Line(model="gpt-4o", amount=8), Line(model="o3", amount=2)
     assert not result(*lines).within_tolerance
     assert result(*lines, tolerance="2").within_tolerance
+
+
+def test_a_steady_rate_and_streams_on_one_day_are_told_apart():
+    bills, ledger = [], {}
+    for n, (billed, streams) in enumerate([(12, 0), (12, 0), (15, 2), (12, 0)], 1):
+        day = DAY.replace(day=n)
+        bills.append(Bill(provider="openai", day=day, report="cost", lines=[Line(model="o3", amount=billed)]))
+        ledger[day] = LedgerDay({("openai", "o3"): Recorded(Decimal(10), 10 + streams, 10, streams)})
+    assert compare(bills, ledger, "1%").totals.causes == {"rate_differs": 8, "calls_without_usage": 3}

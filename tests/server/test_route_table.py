@@ -83,6 +83,8 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
     path = re.sub(r"{(\w+)[^}]*}", lambda name: ids[name[1]] if ids else "absent", path)
     body = {
         "POST /api/v1/sql": {"query": "SELECT 1"},
+        "POST /api/v1/bills": {"bills": []},
+        "POST /api/v1/reconciliations": {"days": {}},
         "POST /api/v1/quotas": QUOTA | {"tenant": tenant},
         "POST /api/v1/tenants": {"name": tenant},
         "POST /api/v1/tokens": {"role": "viewer", "tenant": tenant},
