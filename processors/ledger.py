@@ -146,7 +146,7 @@ class Ledger:
         where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, attempt.start)
         what = (kind, name, provider, attempt.state, attempt.retry, usage)
         flags = (quote.source != "provider", attempt.incidental)
-        return Charge._make(where + what + tokens + (0, units, tier) + quote + flags)  # noqa: RUF005
+        return Charge._make(where + what + tokens + (0, units, tier) + quote + flags)
 
     def _put(self, row: Charge) -> None:
         if row.kind != "dropped":
