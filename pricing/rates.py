@@ -7,7 +7,15 @@ from functools import lru_cache
 from importlib.metadata import version
 from typing import NamedTuple
 
-from genai_prices.types import ModelPrice, TieredPrices, Usage, _reported_usage_keys
+from genai_prices.types import (
+    ModelInfo,
+    ModelPrice,
+    Provider,
+    Tier,
+    TieredPrices,
+    Usage,
+    _reported_usage_keys,
+)
 
 from hushtrace.pricing.names import find
 
@@ -16,6 +24,12 @@ _QUARTER_HOUR = 15 * 60 * 10**6
 _STANDARD = {"default", "standard", "auto", "on_demand", "standard_only", "unspecified"}
 _SHORTEST_AUDIO = {"whisper-large-v3": 10, "whisper-large-v3-turbo": 10}
 """Seconds that Groq bills at least."""
+_HALF_PRICE: dict[str, tuple[tuple[str, ...], set[str]]] = {
+    "anthropic": (("claude",), {"batch"}),
+    "google": (("gemini",), {"batch", "flex"}),
+    "openai": (("gpt", "o1", "o3", "o4", "text-embedding"), {"batch", "flex"}),
+}
+"""The models and tiers for which a maker has always charged half for tokens."""
 
 
 class Tokens(NamedTuple):
@@ -58,8 +72,8 @@ class _Rates:
 class Tariff:
     """A model's prices at one time. Past a long-context threshold, the whole call takes the higher tier."""
 
-    def __init__(self, price: ModelPrice, shortest_audio: int = 0) -> None:
-        self._price, self._shortest_audio = price, shortest_audio
+    def __init__(self, price: ModelPrice, shortest_audio: int = 0, knows_cache: bool = True) -> None:
+        self._price, self._shortest_audio, self._knows_cache = price, shortest_audio, knows_cache
         tiered = [value for value in vars(price).values() if isinstance(value, TieredPrices)]
         starts = sorted({tier.start for value in tiered for tier in value.tiers} | {-1}, reverse=True)
         self._tiers = [(start, _Rates(self._above(start))) for start in starts]
@@ -67,6 +81,8 @@ class Tariff:
     def cost(self, tokens: Tokens, units: Mapping[str, int]) -> Decimal | None:
         """None for a unit that the table does not know, or counts that contradict each other."""
         given, made, read, written, reasoned = tokens
+        if not self._knows_cache and (read or written):
+            return None
         if not units and read + written <= given and reasoned <= made:
             for start, rates in self._tiers:
                 if given > start:
@@ -90,7 +106,7 @@ class Tariff:
         return ModelPrice(**{name: flat(value) for name, value in vars(self._price).items()})
 
 
-_tariffs: dict[tuple[str, int], Tariff] = {}
+_tariffs: dict[tuple[str, int, bool], Tariff] = {}
 
 
 def price(
@@ -113,16 +129,39 @@ def _tariff(model: str, provider: str, quarter_hour: int, tier: str) -> Tariff |
     if (found := find(model, provider)) is None:
         return None
     seller, info = found
-    time, context = datetime.fromtimestamp(quarter_hour * 15 * 60, UTC), None
+    time = datetime.fromtimestamp(quarter_hour * 15 * 60, UTC)
+    prices: ModelPrice | None = info.get_prices(time)
+    knows_cache = True
     if tier := plain_tier(tier):
-        # The table would fall back on the standard price, which is not what a batch costs. Nor do a
-        # maker's tiers hold for a reseller.
-        variants = info.price_variants if any(info is own for own in seller.models) else None
-        offered = (v.when for v in variants or () if not v.constraint or v.constraint.active(time))
-        if not (context := next((when for when in offered if list(when.values()) == [tier]), None)):
-            return None
-    prices = info.get_prices(time, context)
-    key = (repr(prices), _SHORTEST_AUDIO.get(info.id, 0) if seller.id == "groq" else 0)
+        prices, knows_cache = _tier_prices(seller, info, time, tier)
+    if prices is None:
+        return None
+    key = (repr(prices), _SHORTEST_AUDIO.get(info.id, 0) if seller.id == "groq" else 0, knows_cache)
     if key not in _tariffs:
-        _tariffs[key] = Tariff(prices, key[1])
+        _tariffs[key] = Tariff(prices, *key[1:])
     return _tariffs[key]
+
+
+def _tier_prices(
+    seller: Provider, info: ModelInfo, time: datetime, tier: str
+) -> tuple[ModelPrice | None, bool]:
+    """A tier's prices, and whether they hold for cached tokens. Never the standard price by default."""
+    if not any(info is own for own in seller.models):
+        return None, False  # A maker's tiers do not hold for a reseller.
+    variants = [each for each in info.price_variants or () if list(each.when.values()) == [tier]]
+    for variant in variants:
+        if not variant.constraint or variant.constraint.active(time):
+            return info.get_prices(time, variant.when), True
+    families, tiers = _HALF_PRICE.get(seller.id, ((), set()))
+    if tier not in tiers or not info.id.startswith(families):
+        return None, False
+    # Anthropic halves its cache rates too. OpenAI and Google do so only for some models.
+    standard = vars(info.get_prices(time)).items()
+    halved = {name: _half(rate) if rate and name.endswith("_mtok") else rate for name, rate in standard}
+    return ModelPrice(**halved), seller.id == "anthropic"
+
+
+def _half(rate: Decimal | TieredPrices) -> Decimal | TieredPrices:
+    if isinstance(rate, TieredPrices):
+        return TieredPrices(rate.base / 2, [Tier(tier.start, tier.price / 2) for tier in rate.tiers])
+    return rate / 2

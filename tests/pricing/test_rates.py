@@ -123,6 +123,32 @@ def test_a_tier_has_its_own_price_or_none():
     assert cost("claude-sonnet-4-5", tier="bargain") is None
 
 
+@pytest.mark.parametrize(
+    ("model", "provider", "tier", "tokens", "dollars"),
+    [
+        ("gpt-4o", "openai", "batch", (10**6, 10**6), "6.25"),
+        ("o3", "openai", "flex", (10**6, 10**6), "25"),
+        ("text-embedding-3-large", "openai", "batch", (10**6, 0), "0.065"),
+        ("gemini-2.5-pro", "google", "batch", (10**6, 10**6), "8.75"),
+        ("claude-3-7-sonnet-latest", "anthropic", "batch", (3 * 10**6, 0, 10**6, 10**6), "3.525"),
+        ("gpt-4o", "openai", "batch", (2000, 10, 1024), None),
+        ("gpt-4o", "openai", "priority", (10, 10), None),
+        ("gpt-4o", "azure", "batch", (10, 10), None),
+        ("ft:gpt-4o-2024-08-06:acme::a1", "openai", "batch", (10, 10), None),
+        ("claude-sonnet-4-5", "anthropic", "flex", (10, 10), None),
+    ],
+)
+def test_before_the_table_lists_a_tier_only_a_certain_half_price_applies(
+    model, provider, tier, tokens, dollars
+):
+    assert cost(model, provider, tier, EARLIER, tokens) == (dollars and Decimal(dollars))
+
+
+def test_a_batch_pays_in_full_for_searches():
+    searched = price("claude-sonnet-4-5", "", micros(EARLIER), Tokens(1000), {"web_searches": 1}, "batch")
+    assert searched == Decimal("0.0115")
+
+
 def test_cached_input_long_context_and_old_calls_take_their_own_rates():
     assert cost("gpt-4o", tokens=(17_903, 0, 17_817)) * 10**6 == 86 * Decimal("2.5") + 17_817 * Decimal(
         "1.25"
