@@ -10,7 +10,7 @@ demo: .venv/.server
 	$(BIN)/hushtrace demo $(ARGS)
 
 test: .venv/.frameworks
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev typing
 	$(BIN)/ruff check .

@@ -82,6 +82,11 @@ class Cluster:
         """kill -9 between two tables' writes."""
         self._trap(Trap(table, written=False, kill=True))
 
+    def kill_until_redelivered(self, table):
+        """As `kill_before`, and no further fault may kill the witness before its counter is read."""
+        self.kill_before(table)
+        self._wait("a redelivered event", lambda: self.redelivered)
+
     def kill_after(self, table):
         """kill -9 when the store has a table's rows and the worker does not know it."""
         self._trap(Trap(table, written=True, kill=True))

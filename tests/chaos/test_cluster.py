@@ -6,7 +6,7 @@ from tests.chaos.cluster import Cluster, run
 from tests.services.kafka import jars
 
 FAULTS = [
-    (Cluster.kill_before, "ledger_rows"),
+    (Cluster.kill_until_redelivered, "ledger_rows"),
     (Cluster.kill_at_random,),
     (Cluster.join,),
     (Cluster.lose_reply, "event_rows"),
