@@ -1,6 +1,8 @@
 """A server in a child process that can be stopped, killed and started again."""
 
 import contextlib
+import itertools
+import os
 import signal
 import socket
 import subprocess
@@ -14,9 +16,18 @@ class ServiceMissing(Exception):
     """This machine lacks something that the service needs. The message says what to install."""
 
 
+# Below the range that outgoing connections use, and each test process starts at a place of its own.
+_PORTS = itertools.count(10_000 + os.getpid() * 1009 % 20_000)
+
+
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+    return list(itertools.islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with contextlib.suppress(OSError), socket.create_server((HOST, port)):
+        return True
+    return False
 
 
 class Process:
