@@ -1,4 +1,4 @@
-"""Findings that were raised elsewhere, and came as `rule_fired` events. Each is a function of its event."""
+"""Findings raised elsewhere, as `rule_fired` events and failed checks. Each follows from its event."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -7,9 +7,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hushtrace.processors.findings import Fired
+from hushtrace.processors.findings import CHECK, FIRED, Fired
 from hushtrace.rules.budgets import plain
-from hushtrace.sinks.columns import rows
+from hushtrace.sinks.columns import column, rows
 
 _EVIDENCE = ("scope", "measure", "threshold", "observed", "unknown_calls", "step")
 
@@ -27,5 +27,17 @@ def firings(table: pa.Table) -> Iterator[tuple[int, Fired]]:
             for name, value in zip(_EVIDENCE, values, strict=True)
             if value not in (None, "")
         }
-        # The prefix keeps an event's id apart from the keys of rules that run in the worker.
-        yield owner, Fired(rule, f"fired:{id}", mode or "observe", time, orjson.dumps(evidence).decode())
+        yield owner, Fired(rule, FIRED + id, mode or "observe", time, orjson.dumps(evidence).decode())
+
+
+def failed_checks(table: pa.Table) -> Iterator[tuple[int, Fired]]:
+    """Each of the application's own checks that failed, with the `owner` of its row."""
+    if "verdict" not in table.column_names:
+        return
+    failed = table.filter(pc.equal(column(table, "verdict"), "fail"))
+    for owner, rule, id, time, version, reason, claims, step in rows(
+        failed, "owner", "rule", "event_id", "end", "rule_version", "reason", "claims", "step"
+    ):
+        grounds = {"version": version, "reason": reason, "claims": dict(sorted(claims or ())), "step": step}
+        evidence = {name: value for name, value in grounds.items() if value not in (None, "", {})}
+        yield owner, Fired(rule, CHECK + id, "observe", time, orjson.dumps(evidence).decode())

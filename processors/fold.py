@@ -1,6 +1,7 @@
 """Hand a batch's events to their runs. Arrow reduces the columns first, so Python sees few rows."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,9 +9,10 @@ import pyarrow.compute as pc
 from hushtrace.pricing.prices import Prices
 from hushtrace.processors.bills import bills
 from hushtrace.processors.calls import Attempt
-from hushtrace.processors.firings import firings
+from hushtrace.processors.firings import failed_checks, firings
 from hushtrace.processors.runs import Run, RunKey
-from hushtrace.rules.loops import Action, signature
+from hushtrace.rules.loops import action
+from hushtrace.rules.policy import UNDECLARED, Declarations, Fact, declared
 from hushtrace.schemas.events import RUN_FIELDS
 from hushtrace.sinks.columns import column, rows
 
@@ -28,7 +30,7 @@ def run_keys(events: pa.Table) -> list[RunKey]:
     return list(rows(distinct, "tenant_hash", "run_id"))
 
 
-def fold(events: pa.Table, runs: Mapping[RunKey, Run], prices: Prices) -> pa.Table:
+def fold(events: pa.Table, runs: Mapping[RunKey, Run], prices: Prices, tools: Declarations) -> pa.Table:
     """Add each event to its run, if that is one of `runs`. Returns the events that were new to it."""
     owners = list(runs.values())
     keys = pa.array([f"{tenant} {run_id}" for tenant, run_id in runs], pa.string())
@@ -45,9 +47,9 @@ def fold(events: pa.Table, runs: Mapping[RunKey, Run], prices: Prices) -> pa.Tab
         _fold_spans(table, owners)
         _fold_boundaries(table.filter(pc.is_in(table["event"], _BOUNDARIES)), owners)
         _fold_links(table, owners)
-        _fold_calls(calls := _calls(table), owners, prices)
-        _fold_actions(calls, owners)
-        for index, fired in firings(table):
+        _fold_calls(_calls(table), owners, prices)
+        _fold_tools(table, owners, tools)
+        for index, fired in chain(firings(table), failed_checks(table)):
             owners[index].findings.fired.append(fired)
     return events
 
@@ -143,22 +145,27 @@ def _fold_links(table: pa.Table, runs: list[Run]) -> None:
         runs[owner].wrappers.link(span, parent)
 
 
-def _fold_actions(calls: pa.Table, runs: list[Run]) -> None:
-    done = calls.filter(pc.equal(calls["event"], "tool_call_completed"))
-    named = (
-        "owner",
-        "step",
-        "end",
-        "event_id",
-        "tool",
-        "argument_digest",
-        "result_digest",
-        "status",
-        "polling",
-    )
-    for owner, step, end, id, tool, arguments, result, status, polling in rows(done, *named):
-        same = signature(id, tool, arguments, result, status != "ok", polling)
-        runs[owner].findings.actions.append(Action(step or 0, end, id, tool, same))
+def _fold_tools(table: pa.Table, runs: list[Run], tools: Declarations) -> None:
+    """Completions are actions for the loop rule; they and decisions are facts for the policy rules."""
+    table = table.append_column("ran", pc.equal(table["event"], "tool_call_completed"))
+    table = table.filter(pc.or_(table["ran"], pc.not_equal(column(table, "policy"), "")))
+    places = rows(table, "owner", "call_id", "span_id", "event_id", "step", "start", "end", "state_version")
+    facts = rows(table, "ran", "tool", "argument_digest", "result_digest", "status", "policy", "polling")
+    for place, fact in zip(places, facts, strict=True):
+        owner, call, span, id, step, start, end, state = place
+        ran, tool, arguments, result, status, policy, polling = fact
+        findings = runs[owner].findings
+        said = declared(tools, runs[owner].key[0], tool) if tools else UNDECLARED
+        if ran:
+            polling = polling or said.polling
+            findings.actions.append(
+                action(step, end, id, tool, arguments, result, status != "ok", False, polling, state, start)
+            )
+        findings.policy.add(
+            call or span or (step, tool, arguments),
+            Fact(end, ran, policy, id, span or call or id, step, tool, arguments, state),
+            said.needs_decision,
+        )
 
 
 def _reported(values: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -12,7 +12,9 @@ from hushtrace.processors.findings import Finding
 from hushtrace.processors.fold import fold
 from hushtrace.processors.ledger import WAIVED, Charge, Selection
 from hushtrace.processors.runs import Run, RunKey
+from hushtrace.rules.policy import Declaration, Declarations
 from hushtrace.sinks.columns import rows
+from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
 
 MAX_WEIGHT = 1_200_000
@@ -20,6 +22,7 @@ MAX_WEIGHT = 1_200_000
 _FINISHED_WEIGHT = 60_000
 _RUN_WEIGHT = 10
 _REPRICED = "SELECT '', '', max(version) AS v FROM control WHERE kind = 'reprice'"
+_CHANGED = "SELECT '', kind, max(version) FROM control WHERE kind IN ('reprice', 'tool') GROUP BY kind"
 _OF_RUNS = "tenant_hash IN {tenants:Array(String)} AND run_id IN {runs:Array(String)}"
 
 
@@ -49,7 +52,9 @@ class RunMemory:
 
     def __init__(self, store: Store, identity: Callable[[bytes], str], prices: Prices) -> None:
         self._store, self._identity, self._prices = store, identity, prices
-        self._repriced = 0
+        self._repriced = self._declared = 0
+        self.tools: Declarations = {}
+        """What is declared of tools, as of the last `take`."""
         self.clear()
 
     def clear(self) -> None:
@@ -62,10 +67,12 @@ class RunMemory:
         worker has added to.
         """
         sql = f"SELECT tenant_hash, run_id, max(version) AS v FROM run_rows WHERE {_OF_RUNS} GROUP BY ALL"
-        found = self._store.query(f"{sql} UNION ALL {_REPRICED}", _bind(keys))
+        found = self._store.query(f"{sql} UNION ALL {_CHANGED}", _bind(keys))
         stored = {(r["tenant_hash"], r["run_id"]): r["v"] for r in found}
-        if (repriced := stored.pop(("", ""))) != self._repriced:
-            self._repriced = repriced
+        changes = stored.pop(("", "reprice"), 0), stored.pop(("", "tool"), 0)
+        if changes != (self._repriced, self._declared):
+            self._read_tools()
+            self._repriced, self._declared = changes
             self.clear()
         runs, stale = {}, {}
         for key in keys:
@@ -99,12 +106,21 @@ class RunMemory:
     def rebuilt(self, keys: Collection[RunKey], repricing: Selection | None = None) -> dict[RunKey, Run]:
         """Runs straight from the store, which are not remembered."""
         runs = {key: Run(*key, self._identity) for key in keys}
+        self._read_tools()
         self._rebuild(runs, repricing)
         return runs
 
+    def _read_tools(self) -> None:
+        self.tools = {
+            (row["tenant_hash"], row["tool"]): Declaration(row["polling"], row["needs_decision"])
+            for row in Control(self._store).read("tool")["tool"].values()
+            if row
+        }
+
     def _rebuild(self, runs: dict[RunKey, Run], repricing: Selection | None = None) -> None:
-        unused = "attributes, resources, claims, media, input_excerpt, output_excerpt, reasoning_excerpt"
-        sql = f"SELECT * EXCEPT ({unused}) FROM event_rows FINAL WHERE {_OF_RUNS}"
+        unused = "attributes, resources, media, input_excerpt, output_excerpt, reasoning_excerpt"
+        claims = "mapFilter((k, v) -> verdict = 'fail', claims) AS claims"
+        sql = f"SELECT * EXCEPT ({unused}) REPLACE ({claims}) FROM event_rows FINAL WHERE {_OF_RUNS}"
         events = self._store.arrow(sql, _bind(runs))
         charged: dict[tuple[str, ...], bool] = {}
         for run, row in self._derived("ledger_rows", runs, f"(NOT deleted OR source = '{WAIVED}')"):
@@ -116,7 +132,7 @@ class RunMemory:
         for run in runs.values():
             run.ledger.repricing = repricing
         if events:
-            fold(self._marked(events, charged, repricing), runs, self._prices)
+            fold(self._marked(events, charged, repricing), runs, self._prices, self.tools)
         for run, row in self._derived("finding_rows", runs):
             run.findings.restore(Finding(**row))
 

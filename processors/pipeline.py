@@ -89,7 +89,9 @@ class Pipeline:
         runs = self._memory.take(self._unsure.union(run_keys(batch.table)), self._unsure)
         self._unsure.update(runs)
         continued = any(run.events for run in runs.values())
-        new = fold(mark_priced_tools(batch.table, self.prices), runs, self.prices) if batch else batch.table
+        new = batch.table
+        if batch:
+            new = fold(mark_priced_tools(new, self.prices), runs, self.prices, self._memory.tools)
         self.store.insert("event_rows", new)
         settled = [run.settle() for run in runs.values() if run.events]
         # Summaries go before the other derived rows, so that a run without one is known to have none.

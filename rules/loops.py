@@ -1,15 +1,21 @@
-"""Cycles in a run's tool calls, from digests alone."""
+"""Loops in a run's tool calls, from digests alone. docs/loops.md explains the patterns."""
 
 from bisect import bisect_left
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 MAX_PERIOD = 8
+FAILURES, DENIALS = 5, 3
+"""How many steps in a row must fail, or be denied."""
+RETURNS, WINDOW = 5, 16
+"""How often one call must come back, among how many."""
+_BASELINE_PERIOD = 4
+_MAX_PARALLEL = 32
 
 
 class Action(NamedTuple):
-    """One finished tool call. Actions sort into the order in which the agent took them."""
+    """A tool call that ended or was denied. Actions sort into the order in which the agent took them."""
 
     step: int
     time: int
@@ -17,25 +23,64 @@ class Action(NamedTuple):
     tool: str
     signature: Hashable
     """Equal for two actions that did the same thing and got the same answer."""
+    failed: bool = False
+    """A denied action has failed too."""
+    denied: bool = False
+    state_version: int | None = None
+    began: int | None = None
+    """Tells calls that ran side by side, in a run without step numbers."""
 
 
-def signature(id: str, tool: str, arguments: str, result: str, failed: bool, polling: bool) -> Hashable:
+def action(
+    step: int | None,
+    time: int,
+    id: str,
+    tool: str,
+    arguments: str | None,
+    result: str | None,
+    failed: bool,
+    denied: bool,
+    polling: bool | None,
+    state_version: int | None,
+    began: int | None = None,
+) -> Action:
     """A changed result is progress, but a changed failure is not. What is unknown equals nothing."""
-    if (polling and not failed) or not (arguments or result or failed):
-        return id
-    return tool, arguments, failed or result
+    signature: Hashable
+    if failed or denied:
+        # Without arguments, the failures of one step may well be different calls.
+        signature = (tool, arguments, denied) if arguments else id
+    else:
+        signature = id if polling or not (arguments or result) else (tool, arguments or "", result or "")
+    return Action(step or 0, time, id, tool, signature, failed or denied, denied, state_version, began)
+
+
+def baseline(actions: Sequence[Action]) -> bool:
+    """Whether the last four actions equal the four before, in their state version too."""
+    last = [(action.signature, action.state_version) for action in actions[-2 * _BASELINE_PERIOD :]]
+    return len(last) == 2 * _BASELINE_PERIOD and last[:_BASELINE_PERIOD] == last[_BASELINE_PERIOD:]
+
+
+class _Match(NamedTuple):
+    pattern: str
+    period: int
+    first: int
+    length: int
+    """How many actions, or steps, the pattern has counted."""
 
 
 @dataclass(slots=True)
 class Loop:
-    first: int
-    last: int
+    """Overlapping matches, named after the earliest. `first` and `last` are positions among the actions."""
+
+    pattern: str
     period: int
+    first: int
+    ends: list[tuple[int, int]]
+    """Each position at which a pattern matched, and the count of this loop's own pattern by then."""
 
-
-def _length(period: int) -> int:
-    """How many actions make a loop: three turns of a short cycle, two of a long one."""
-    return period * (3 if period < 4 else 2)
+    @property
+    def last(self) -> int:
+        return self.ends[-1][0]
 
 
 class LoopDetector:
@@ -46,44 +91,100 @@ class LoopDetector:
         self.loops: list[Loop] = []
         self._signatures: list[Hashable] = []
 
-    def add(self, actions: list[Action]) -> None:
-        start = bisect_left(self.actions, min(actions))
-        self.actions[start:] = tail = sorted(self.actions[start:] + actions)
+    def add(self, actions: list[Action], withdrawn: Collection[Action] = ()) -> None:
+        if not (actions or withdrawn):
+            return
+        start = bisect_left(self.actions, min((*actions, *withdrawn)))
+        tail = sorted(self.actions[start:] + actions)
+        if withdrawn:
+            gone = {action.id for action in withdrawn}
+            tail = [action for action in tail if action.id not in gone]
+        self.actions[start:] = tail
         self._signatures[start:] = [action.signature for action in tail]
         self._rewind(start)
         signatures = self._signatures
-        for position in range(max(start, 2), len(signatures)):
-            if signatures[position] in signatures[max(position - MAX_PERIOD, 0) : position]:
-                self._inspect(position)
+        for at, action in enumerate(tail, start):
+            if at > 1 and (action.failed or action.signature in signatures[max(at - WINDOW, 0) : at]):
+                self._inspect(at)
 
     def evidence(self, loop: Loop) -> dict[str, Any]:
         """Steps are the run's own numbers, or positions among its tool calls if it has none."""
         first, last = self.actions[loop.first], self.actions[loop.last]
+        turn = self.actions[loop.first : loop.first + loop.period]
+        is_baseline = loop.period == _BASELINE_PERIOD and baseline(
+            self.actions[loop.first : loop.first + 2 * _BASELINE_PERIOD]
+        )
         return {
+            "pattern": "baseline" if is_baseline else loop.pattern,
             "first_step": first.step if last.step else loop.first + 1,
             "last_step": last.step or loop.last + 1,
             "period": loop.period,
-            "repeats": (loop.last - loop.first + 1) // loop.period,
-            "tools": [action.tool for action in self.actions[loop.first : loop.first + loop.period]],
+            "repeats": loop.ends[-1][1] // loop.period,
+            "tools": [action.tool for action in turn],
         }
 
     def _rewind(self, start: int) -> None:
-        while self.loops and self.loops[-1].first + _length(self.loops[-1].period) > start:
-            self.loops.pop()
-        if self.loops:
-            self.loops[-1].last = min(self.loops[-1].last, start - 1)
+        while self.loops and self.loops[-1].last >= start:
+            self.loops[-1].ends.pop()
+            if not self.loops[-1].ends:
+                self.loops.pop()
 
-    def _inspect(self, position: int) -> None:
-        seen, end = self._signatures, position + 1
-        latest = self.loops[-1] if self.loops else None
-        if latest and latest.last == position - 1 and seen[position] == seen[position - latest.period]:
-            latest.last = position
+    def _inspect(self, at: int) -> None:
+        """What matches depends on the actions up to `at` alone, so their order of arrival cannot matter."""
+        matches = [m for m in (self._cycle(at), self._denials(at), self._failures(at), self._return(at)) if m]
+        if not matches:
             return
-        for period in range(1, MAX_PERIOD + 1):
-            first = end - _length(period)
-            if (
-                first > (latest.last if latest else -1)
-                and seen[first : end - period] == seen[first + period : end]
-            ):
-                self.loops.append(Loop(first, position, period))
-                return
+        latest = self.loops[-1] if self.loops else None
+        if latest and matches[0].first <= latest.last:
+            own = any(match[:2] == (latest.pattern, latest.period) for match in matches)
+            latest.ends.append((at, latest.ends[-1][1] + own))
+        else:
+            pattern, period, first, length = matches[0]
+            self.loops.append(Loop(pattern, period, first, [(at, length)]))
+
+    def _cycle(self, at: int) -> _Match | None:
+        """Three turns of a short cycle, two of a long one."""
+        seen, end = self._signatures, at + 1
+        for period in range(1, min(MAX_PERIOD, end // 2) + 1):
+            if seen[at] == seen[at - period]:
+                first = end - period * (3 if period < _BASELINE_PERIOD else 2)
+                if first >= 0 and seen[first : end - period] == seen[first + period : end]:
+                    return _Match("cycle", period, first, end - first)
+        return None
+
+    def _denials(self, at: int) -> _Match | None:
+        return self._string(at, "denials", DENIALS) if self.actions[at].denied else None
+
+    def _failures(self, at: int) -> _Match | None:
+        return self._string(at, "failures", FAILURES) if self.actions[at].failed else None
+
+    def _string(self, at: int, pattern: str, length: int) -> _Match | None:
+        """Steps in a row with nothing but failures, or denials. Calls made together count once."""
+        actions, steps = self.actions, 1
+        if _together(actions[at - 1], actions[at]):
+            return None
+        for first in range(at - 1, max(at - length * _MAX_PARALLEL, -1), -1):
+            if not (actions[first].denied if pattern == "denials" else actions[first].failed):
+                return None
+            steps += not _together(actions[first], actions[first + 1])
+            if steps == length:
+                return _Match(pattern, 1, first, length)
+        return None
+
+    def _return(self, at: int) -> _Match | None:
+        """One call with one answer, again and again, unless it checks on work that goes forward."""
+        seen, since = self._signatures, max(at + 1 - WINDOW, 0)
+        if seen[since : at + 1].count(seen[at]) < RETURNS:
+            return None
+        first, *later = [place for place in range(since, at + 1) if seen[place] == seen[at]][-RETURNS:]
+        before = [self.actions[place - 1] for place in later]
+        fresh = len({a.signature for a in before if not a.failed} - {seen[at]}) == len(before)
+        if fresh and (self.actions[at].failed or len({action.tool for action in before}) == 1):
+            return None
+        return _Match("recurrence", 1, first, RETURNS)
+
+
+def _together(earlier: Action, later: Action) -> bool:
+    if later.step:
+        return earlier.step == later.step
+    return later.began is not None and later.began < earlier.time
