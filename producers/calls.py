@@ -1,5 +1,6 @@
 """Calls to models and tools. Each attempt is a span; the attempts of one call share a `call_id`."""
 
+from contextvars import ContextVar
 from hashlib import blake2s
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -116,8 +117,11 @@ class Call(Span):
             event["result_digest"] = self._result_digest
 
 
+_OPEN_MODEL: ContextVar["ModelCall | None"] = ContextVar("hushtrace model", default=None)
+
+
 class ModelCall(Call):
-    __slots__ = ("_reply",)
+    __slots__ = ("_inner", "_outer", "_reply")
     _KINDS = ("model_call_started", "model_call_completed")
     _NAME_FIELD = "model"
     # Tools that run while an answer streams are not part of the model call.
@@ -160,8 +164,28 @@ class ModelCall(Call):
     def _yielded(self, item: Any) -> None:
         self.record(item)
 
+    def _place(self, scope: "Step | None") -> None:
+        Call._place(self, scope)
+        outer = _OPEN_MODEL.get()
+        self._outer = None if outer is None or outer._ended else outer
+        self._inner = (0, 0, 0)
+        _OPEN_MODEL.set(self)
+
+    def _count_once(self) -> None:
+        """A call whose tokens are exactly those of several calls inside it only sums them up."""
+        usage = (self._outcome or {}).get("usage", {})
+        given, made = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
+        if self._outcome and (given or made) and self._inner[0] > 1 and self._inner[1:] == (given, made):
+            self._outcome = self._outcome | {"usage": {"reported_cost_usd": 0}}
+        if _OPEN_MODEL.get() is self:
+            _OPEN_MODEL.set(self._outer)
+        if outer := self._outer:
+            outer._inner = (outer._inner[0] + 1, outer._inner[1] + given, outer._inner[2] + made)
+            self._outer = None
+
     def _end(self) -> None:
         run = self.run
+        self._count_once()
         run._put(self._end_line, run._origin, self._weight, True, True)
         if run._guard is not None:
             run._guard.charge(self, is_model=True)
@@ -224,6 +248,9 @@ class ToolCall(Call):
             run._put(self._end_line, run._origin, self._weight, charged, charged)
             if run._guard is not None:
                 run._guard.charge(self, is_model=False)
+                run._guard.watch(self, denied=False)
+        elif run._guard is not None:
+            run._guard.watch(self, denied=True)
 
     def _conclude(self, event: dict[str, Any]) -> None:
         Call._conclude(self, event)
