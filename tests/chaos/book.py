@@ -18,7 +18,7 @@ SELF_PRICED = "in-house-7b"
 COMPARED = ("agent_events", "agent_runs", "cost_ledger", "findings")
 CHARGES = f"""
 SELECT span_id, input_tokens, output_tokens, if(model = '{SELF_PRICED}', cost_usd, NULL) AS amount
-FROM cost_ledger WHERE kind = 'model' AND usage = 'recorded'
+FROM cost_ledger WHERE kind = 'model' AND input_tokens + output_tokens > 0
 """
 
 
