@@ -1,0 +1,122 @@
+"""Finding runs. Hot spots share this SQL, so that the filter of each lists the runs that it counted."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from hushtrace.queries.scope import QueryError, Scope
+
+Outcome = Literal["failed", "successful"]
+Status = Literal["ok", "error", "cancelled", "limit", "running", "abandoned", "dropped"]
+_RUN_COLUMNS = {
+    "request": "request_id",
+    "trace": "trace_id",
+    "conversation": "conversation_id",
+    "profile": "profile",
+    "release": "release",
+    "status": "status",
+}
+_FIELDS = _RUN_COLUMNS | {"error": "error_code", "step": "name", "empty": "name", "finding": "rule"}
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    """What a run must have. Every condition that is given holds."""
+
+    request: str | None = None
+    trace: str | None = None
+    conversation: str | None = None
+    profile: str | None = None
+    release: str | None = None
+    status: Status | None = None
+    outcome: Outcome | None = None
+    tool: str | None = None
+    step: str | None = None
+    label: str | None = None
+    empty: str | None = None
+    error: str | None = None
+    finding: str | None = None
+    top_level: bool = False
+    """Leave sub-agents out, and count what they did as their top-level run's."""
+
+
+def spans(scope: Scope) -> str:
+    """What each span is searched by, without the cost of pairing attempts as `agent_spans` does."""
+    return f"""(SELECT tenant_hash, run_id, max(e.tool) AS tool, max(e.label) AS label,
+        coalesce(nullIf(maxIf(name, startsWith(event, 'step')), ''), max(step_type)) AS step,
+        if(countIf(result_count = 0) > 0, if(tool != '', tool, step), '') AS empty,
+        max(error_code) AS error
+    FROM {scope.rows("agent_events")} AS e
+    WHERE startsWith(event, 'step') OR e.tool != '' OR error_code != ''
+    GROUP BY tenant_hash, run_id, if(span_id = '', event_id, span_id), left(event, 4))"""
+
+
+def lineage(scope: Scope) -> str:
+    """Opens a query with `lineage`: each top-level run of the scope as `root`, beside itself and its heirs.
+
+    A sub-agent whose parent was never recorded is top-level.
+    """
+    runs = scope.rows("agent_runs")
+    return f"""WITH RECURSIVE lineage AS (
+        SELECT CAST(tenant_hash, 'String') AS tenant, run_id AS root, run_id AS member
+        FROM {scope.rows("agent_runs", "started_at")}
+        WHERE parent_run_id = '' OR (tenant_hash, parent_run_id) NOT IN (
+            SELECT tenant_hash, run_id FROM {runs})
+        UNION ALL
+        SELECT l.tenant, l.root, c.run_id FROM lineage AS l
+        JOIN (SELECT tenant_hash, run_id, parent_run_id FROM {runs} WHERE parent_run_id != '') AS c
+        ON c.tenant_hash = l.tenant AND c.parent_run_id = l.member
+    )"""
+
+
+def _having(rows: str, condition: str, top_level: bool) -> str:
+    keys = f"SELECT tenant_hash, run_id FROM {rows} WHERE {condition}"
+    if top_level:
+        keys = f"SELECT tenant, root FROM lineage WHERE (tenant, member) IN ({keys})"
+    return f"(tenant_hash, run_id) IN ({keys})"
+
+
+def outcome(scope: Scope, top_level: bool) -> str:
+    """SQL for a run's `Outcome`, or for empty text if it has none: it is running, or was cancelled."""
+    checked = _having(scope.rows("agent_events"), "event = 'check_evaluated' AND verdict = 'fail'", top_level)
+    ended = "status IN ('error', 'limit', 'abandoned')"
+    return f"multiIf({ended} OR {checked}, 'failed', status = 'ok', 'successful', '')"
+
+
+def judged(scope: Scope) -> str:
+    """The top-level runs that have an `outcome`. Needs `lineage`."""
+    return f"""(SELECT *, {outcome(scope, True)} AS outcome FROM {scope.rows("agent_runs", "started_at")}
+    WHERE (tenant_hash, run_id) IN (SELECT tenant, root FROM lineage) AND outcome != '')"""
+
+
+def matching(
+    scope: Scope, wanted: RunFilter, stored: Callable[[str, str], set[str]]
+) -> tuple[str, dict[str, Any]]:
+    """A subquery for the runs that match, and its parameters.
+
+    `stored(field, value)` gives the forms in which a value may have been kept.
+    """
+    given = {name: value for name, value in asdict(wanted).items() if isinstance(value, str)}
+    if blank := [name for name, value in given.items() if not value]:
+        raise QueryError(f"The filter `{blank[0]}` is empty")
+
+    def among(name: str, column: str = "") -> str:
+        return f"{column or name} IN {{by_{name}:Array(String)}}"
+
+    top = wanted.top_level
+    tests = [among(name, column) for name, column in _RUN_COLUMNS.items() if name in given]
+    # A step and a label describe one span.
+    for names in (["tool"], ["step", "label"], ["empty"], ["error"]):
+        if parts := [among(name) for name in names if name in given]:
+            tests.append(_having(spans(scope), " AND ".join(parts), top))
+    if wanted.finding:
+        tests.append(_having(scope.rows("findings"), among("finding", "rule"), top))
+    if wanted.outcome:
+        tests.append(among("outcome", outcome(scope, top)))
+    if top:
+        tests.append("(tenant_hash, run_id) IN (SELECT tenant, root FROM lineage)")
+    sql = f"""({lineage(scope) if top else ""} SELECT * FROM {scope.rows("agent_runs", "started_at")}
+    WHERE {" AND ".join(tests) or 1})"""
+    if wanted.trace:
+        given["trace"] = wanted.trace.lower().replace("-", "")
+    return sql, {f"by_{name}": [v, *stored(_FIELDS.get(name, name), v)] for name, v in given.items()}

@@ -1,0 +1,74 @@
+"""The routes that help to find out why runs fail."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel
+
+from hushtrace.queries.diff import Diff, diff
+from hushtrace.queries.hotspots import Hotspots, hotspots
+from hushtrace.queries.sample import Cause, Sample, give_cause, sample
+from hushtrace.queries.similar import similar
+from hushtrace.server.access import Allow, Limit, Scoped
+from hushtrace.server.directory import Token
+from hushtrace.server.reads import show_run
+from hushtrace.server.services import Server
+
+router = APIRouter(prefix="/api/v1", tags=["Diagnose"])
+Size = Annotated[int, Query(ge=0, le=10_000)]
+
+
+class GivenCause(BaseModel):
+    cause: Cause
+
+
+class StoredCause(GivenCause):
+    run_id: str
+
+
+@router.get("/diff/{run_id:path}")
+def diff_runs(
+    run_id: str, scope: Scoped, server: Server, other: Annotated[str | None, Query(min_length=1)] = None
+) -> Diff:
+    """Where a run parts from `other`, or else from the most similar successful run."""
+    run = show_run(run_id, scope, server)
+    if other:
+        return diff(server.store, run, show_run(other, scope, server), [])
+    chosen, reasons = similar(server.store, run)
+    return diff(
+        server.store, run, show_run(chosen, replace(scope, tenant_hash=run.tenant_hash), server), reasons
+    )
+
+
+@router.get("/hotspots")
+def rank_hotspots(scope: Scoped, server: Server, by: str = "", limit: Limit = 20) -> Hotspots:
+    """What is more common in failed runs. `by` takes comma-separated dimensions."""
+    return hotspots(server.store, scope, server.queries.tenant_names(), by.replace(",", " ").split(), limit)
+
+
+@router.get("/sample")
+def draw_sample(
+    scope: Scoped,
+    server: Server,
+    seed: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    failed: Size = 20,
+    successful: Size = 10,
+) -> Sample:
+    """Failed and successful runs to review, and a tally of the causes given so far."""
+    return sample(server.store, scope, server.queries.tenant_names(), seed, failed, successful)
+
+
+@router.post("/causes/{run_id:path}")
+def set_cause(
+    run_id: str,
+    given: GivenCause,
+    caller: Annotated[Token, Depends(Allow("reviewer", "admin"))],
+    scope: Scoped,
+    server: Server,
+) -> StoredCause:
+    """Record what a reviewer holds responsible for a run's failure."""
+    run = show_run(run_id, scope, server)
+    server.control.audit(caller.id, "cause", run.tenant_hash, run_id=run.run_id, cause=given.cause)
+    give_cause(server.store, run, given.cause)
+    return StoredCause(run_id=run.run_id, cause=given.cause)
