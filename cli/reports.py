@@ -164,10 +164,11 @@ def findings(rows: Sequence[Row]) -> None:
         say("No findings match.")
         return
     table(
-        ("Rule", "Run", "Time (UTC)", "Tenant", "Mode", "Wasted", "Evidence"),
+        ("Id", "Rule", "Run", "Time (UTC)", "Tenant", "Mode", "Review", "Wasted", "Evidence"),
         (
             (
-                *(f["rule"], f["run_id"], clock(f["time"]), f["tenant"], f["mode"]),
+                *(f["id"], f["rule"], f["run_id"], clock(f["time"]), f["tenant"]),
+                *(f["mode"], f["review"] or ""),
                 *(_amount(f["wasted_usd"]) if f["rule"] == "loop" else "", pairs(f["evidence"])),
             )
             for f in rows

@@ -35,9 +35,9 @@ def failed_checks(table: pa.Table) -> Iterator[tuple[int, Fired]]:
     if "verdict" not in table.column_names:
         return
     failed = table.filter(pc.equal(column(table, "verdict"), "fail"))
-    for owner, rule, id, time, version, reason, claims, step in rows(
-        failed, "owner", "rule", "event_id", "end", "rule_version", "reason", "claims", "step"
+    for owner, rule, id, mode, time, version, reason, claims, step in rows(
+        failed, "owner", "rule", "event_id", "mode", "end", "rule_version", "reason", "claims", "step"
     ):
         grounds = {"version": version, "reason": reason, "claims": dict(sorted(claims or ())), "step": step}
         evidence = {name: value for name, value in grounds.items() if value not in (None, "", {})}
-        yield owner, Fired(rule, CHECK + id, "observe", time, orjson.dumps(evidence).decode())
+        yield owner, Fired(rule, CHECK + id, mode or "observe", time, orjson.dumps(evidence).decode())

@@ -11,7 +11,13 @@ from hushtrace.producers.producer import Producer
 from hushtrace.producers.relay import Relay
 from hushtrace.producers.runs import Run, Step
 from hushtrace.producers.testing import CapturingProducer
-from hushtrace.producers.violations import ApprovalDenied, BudgetExceeded, RuleViolation
+from hushtrace.producers.violations import (
+    ApprovalDenied,
+    BudgetExceeded,
+    CheckFailed,
+    LoopDetected,
+    RuleViolation,
+)
 from hushtrace.schemas.settings import ConfigurationError
 
 __all__ = [
@@ -20,7 +26,9 @@ __all__ = [
     "Budget",
     "BudgetExceeded",
     "CapturingProducer",
+    "CheckFailed",
     "ConfigurationError",
+    "LoopDetected",
     "ModelCall",
     "Outbox",
     "OutboxError",

@@ -4,20 +4,25 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Collection
 from contextlib import suppress
+from copy import copy
 from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hushtrace.producers.budget import Budget, load_price_table
+from hushtrace.producers.loops import LoopWatch
 from hushtrace.producers.quotas import Quotas
 from hushtrace.producers.violations import BudgetExceeded, RuleViolation
 from hushtrace.rules.budgets import Firing, Meter
+from hushtrace.rules.modes import Modes
+from hushtrace.rules.policy import Declaration, Declarations, declared
 from hushtrace.schemas.settings import ConfigurationError, Settings
 
 if TYPE_CHECKING:
     from hushtrace.pricing.prices import Prices
-    from hushtrace.producers.calls import Call
+    from hushtrace.producers.calls import Call, ToolCall
     from hushtrace.producers.runs import Run
 
 REMEMBERED_REQUESTS = 10_000
@@ -34,13 +39,26 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_lock)
 
 
+def rule_names(given: object) -> frozenset[str] | None:
+    """The names in an `enforce` option, or None if it is not a collection of them."""
+    names = [given] if isinstance(given, str) else given
+    if isinstance(names, list | tuple | set | frozenset) and all(isinstance(name, str) for name in names):
+        return frozenset(names)
+    return None
+
+
 class Rulebook:
     """One recorder's rules. It gives a guard only to runs that some rule applies to."""
 
-    def __init__(self, settings: Settings, budget: Budget | None) -> None:
+    def __init__(self, settings: Settings, budget: Budget | None, enforce: Collection[str]) -> None:
         if budget is not None and not isinstance(budget, Budget):
             raise ConfigurationError("budget must be a Budget")
-        self._settings, self._default = settings, budget
+        if (names := rule_names(enforce)) is None:
+            raise ConfigurationError("enforce must be a list of rules' names")
+        self._settings, self._default, self._in_code = settings, budget, names
+        self._modes: Modes | None = None
+        self._tools: Declarations = {}
+        self._bound: str | None = None
         self._requests: OrderedDict[tuple[str, str, Budget], list[Meter]] = OrderedDict()
         self._unguarded: set[weakref.ref[Run]] = set()
         self.quotas = Quotas()
@@ -59,8 +77,25 @@ class Rulebook:
             budget = self._default
         # Before the quotas are looked at, so that an answer that arrives meanwhile finds the run.
         self._unguarded.add(weakref.ref(run, self._unguarded.discard))
-        if budget or above or self.quotas.cover(run._key.tenant_hash):
+        if budget or above or self._covers(run):
             run._guard = Guard(self, run, self._meters(run, budget) if budget else [], above)
+
+    def _covers(self, run: "Run") -> bool:
+        return self.quotas.cover(run._key.tenant_hash) or self.enforces(run, "loop")
+
+    def enforces(self, run: "Run", rule: str) -> bool:
+        """Whether code or a promotion enforces the rule for this run, as of now."""
+        if rule in self._in_code or rule in run._enforce:
+            return True
+        if (modes := self._modes) is None:
+            return False
+        return rule in modes.enforced(
+            self._bound or run._key.tenant_hash, run._origin.fields.get("profile") or ""
+        )
+
+    def is_polling(self, run: "Run", tool: str) -> bool:
+        """Whether the server declares that repeating this tool is no loop."""
+        return declared(self._tools, self._bound or run._key.tenant_hash, tool).polling
 
     def _meters(self, run: "Run", budget: Budget) -> list[Meter]:
         request = run._origin.fields.get("request_id")
@@ -88,8 +123,14 @@ class Rulebook:
         with _lock:
             quotas.carry_over(self.quotas, asked)
             self.quotas = quotas
-        for reference in list(self._unguarded) if answer["quotas"] else ():
-            if (run := reference()) and quotas.cover(run._key.tenant_hash):
+            self._bound = answer["tenant_hash"]
+            self._tools = {
+                (t["tenant_hash"], t["tool"]): Declaration(t["polling"], t["needs_decision"])
+                for t in answer["tools"]
+            }
+            self._modes = Modes(answer["modes"]) if answer["modes"] else None
+        for reference in list(self._unguarded) if answer["quotas"] or answer["modes"] else ():
+            if (run := reference()) and self._covers(run):
                 with _lock:
                     run._guard = run._guard or Guard(self, run, [], None)
 
@@ -104,6 +145,7 @@ class Guard:
         self._own = [meter for meter in own if meter not in inherited]
         self._budgets: list[Meter] = inherited + self._own
         self._stopped: RuleViolation | None = None
+        self._watch: LoopWatch | None = None
 
     def _meters(self) -> list[Meter]:
         return self._budgets + self._book.quotas.meters(*self._whose)
@@ -113,8 +155,12 @@ class Guard:
         with _lock:
             if self._stopped is None:
                 self._judge(run, new_step)
+            if self._stopped is None and self._watch and self._book.enforces(run, "loop"):
+                self._stopped = self._watch.violation()
+                if self._stopped:
+                    report(run, self._stopped.firing)
             if self._stopped:
-                raise type(self._stopped)(self._stopped.firing)
+                raise copy(self._stopped)
             for meter in self._budgets:
                 if new_step and meter.measure == "steps":
                     meter.add(1)
@@ -130,6 +176,15 @@ class Guard:
             while meter.mode == "enforce" and guard and meter in guard._meters():
                 guard._stopped = guard._stopped or BudgetExceeded(firing)
                 guard = guard._above
+
+    def watch(self, call: "ToolCall", denied: bool) -> None:
+        """Show an ended tool call to the loop rule, while that is enforced."""
+        if not self._book.enforces(call.run, "loop"):
+            self._watch = None
+            return
+        with _lock:
+            self._watch = self._watch or LoopWatch()
+            self._watch.add(call, denied, self._book.is_polling(call.run, call.name))
 
     def charge(self, call: "Call", is_model: bool) -> None:
         """Count what an ended call used. Never raises."""

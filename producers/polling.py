@@ -74,5 +74,5 @@ class Poller:
             return False
         except Exception as error:
             fault = type(error).__name__
-        self._warnings.once(f"quotas cannot be read from the server at {client.address} ({fault})")
+        self._warnings.once(f"rules cannot be read from the server at {client.address} ({fault})")
         return False

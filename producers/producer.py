@@ -2,7 +2,7 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ class Producer(Recorder):
     Construction raises `ConfigurationError` for a wrong or missing setting. Recording never waits, and
     raises only for a rule in `enforce` mode or a tool that needs approval.
     `transport` makes a transport to use in place of Kafka or HTTP. `budget` is for runs that are given none.
+    `enforce` names rules to enforce with no promotion: `loop`, or your own checks.
     """
 
     _buffer: Buffer
@@ -36,9 +37,10 @@ class Producer(Recorder):
         buffer_bytes: int = DEFAULT_BUFFER_BYTES,
         transport: Callable[[], Transport] | None = None,
         budget: Budget | None = None,
+        enforce: Collection[str] = (),
         **keywords: Any,
     ) -> None:
-        super().__init__(settings, buffer_bytes, keywords, budget)
+        super().__init__(settings, buffer_bytes, keywords, budget, enforce)
         self._new_names: deque[dict[str, str]] = deque(maxlen=REMEMBERED_TENANTS)
         warnings = Warnings()
         settings, own_transport = self._settings, transport is not None
@@ -53,7 +55,7 @@ class Producer(Recorder):
             weakref.finalize(self, self._poller.stop).atexit = False
 
     def refresh_rules(self, timeout: float = 5) -> bool:
-        """Wait for the server's quotas, as a short-lived process may want to. False if none came in time."""
+        """Wait for the server's rules, as a short-lived process may want to. False if none came in time."""
         return self._poller is not None and self._poller.refresh(timeout)
 
     def flush(self, timeout: float = 5) -> bool:

@@ -1,6 +1,6 @@
 """What a producer and an outbox share: keys, redaction, and the making of runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Protocol, Unpack
 
 from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey, agent_keyring
@@ -33,6 +33,7 @@ class Recorder:
         buffer_bytes: int,
         keywords: dict[str, Any],
         budget: Budget | None = None,
+        enforce: Collection[str] = (),
     ) -> None:
         if not isinstance(buffer_bytes, int) or buffer_bytes < MIN_BUFFER_BYTES:
             raise ConfigurationError(f"buffer_bytes must be a whole number, at least {MIN_BUFFER_BYTES:,}")
@@ -41,7 +42,7 @@ class Recorder:
         self._settings = settings
         self._keyring = agent_keyring(settings.secret("key"))
         self._values = Values(Redactor(settings))
-        self._rules = Rulebook(settings, budget)
+        self._rules = Rulebook(settings, budget, enforce)
         self._tenants: dict[str, tuple[TenantKey, bool]] = {}
 
     def run(self, name: str, **options: Unpack[RunOptions]) -> Run:

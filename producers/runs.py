@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from decimal import Decimal
 from functools import partial
 from hashlib import blake2s
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
@@ -11,13 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 from hushtrace.producers.approval import Approver, GatedToolCall
 from hushtrace.producers.budget import Budget
 from hushtrace.producers.calls import ModelCall, ToolCall
+from hushtrace.producers.guard import Guard, rule_names
 from hushtrace.producers.origins import Origin
 from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, Span
 from hushtrace.producers.values import UNNAMED, Moment
-from hushtrace.producers.violations import RuleViolation
+from hushtrace.producers.violations import CheckFailed, RuleViolation
+from hushtrace.rules.budgets import Firing
 
 if TYPE_CHECKING:
-    from hushtrace.producers.guard import Guard
     from hushtrace.producers.recorder import Recorder
 
 References = Mapping[str, str | int | None] | Iterable[str]
@@ -40,6 +42,7 @@ _GIVEN = (
     "model_version",
 )
 _RUN_BYTES = 1200
+_NO_RULES: frozenset[str] = frozenset()
 
 
 class RunOptions(TypedDict, total=False):
@@ -65,6 +68,8 @@ class RunOptions(TypedDict, total=False):
     """When the run began. Its spans move into the past with it."""
     budget: Budget | None
     """In place of the producer's. A sub-agent also counts toward the budgets above it."""
+    enforce: Collection[str] | None
+    """Rules to enforce here and in sub-agents, beside the producer's: `loop`, or the names of checks."""
     detached: bool
     """Not a sub-agent, although it starts inside another run."""
 
@@ -130,6 +135,7 @@ class Run(Span):
         "_at",
         "_budget",
         "_buffer",
+        "_enforce",
         "_guard",
         "_key",
         "_last_step",
@@ -176,6 +182,12 @@ class Run(Span):
             self._budget = None
             self._values.invalid += 1
             self._buffer.warn("a run's budget is ignored, as it is not a Budget")
+        self._enforce: frozenset[str] = parent.run._enforce if parent else _NO_RULES
+        if (enforce := options.get("enforce")) is not None:
+            if (names := rule_names(enforce)) is None:
+                self._values.invalid += 1
+                self._buffer.warn("a run's enforce is ignored, as it is not a list of rules' names")
+            self._enforce |= names or _NO_RULES
 
     def _enclosing(self, options: RunOptions) -> Span | None:
         span = None if options.get("detached") else CURRENT.get()
@@ -286,7 +298,7 @@ class Run(Span):
         reason: str | None = None,
         claims: References | None = None,
     ) -> None:
-        """Record the verdict of one of your own quality checks."""
+        """Record the verdict of your own quality check. If it is enforced, failing raises `CheckFailed`."""
         word = ("pass" if verdict else "fail") if isinstance(verdict, bool) else verdict
         given = {
             "rule": rule,
@@ -296,6 +308,11 @@ class Run(Span):
             "claims": claims,
         }
         fields = {"rule": UNNAMED, "verdict": "unknown"} | self._values.fields(self._key, given)
+        # A name that had to be changed is promoted as it is stored, and named in code as it was given.
+        names = (fields["rule"], rule) if isinstance(rule, str) else ()
+        if fields["verdict"] == "fail" and any(self._producer._rules.enforces(self, n) for n in names):
+            self._innermost()._point("check_evaluated", fields | {"mode": "enforce"}, vital=True)
+            raise CheckFailed(Firing(fields["rule"], "enforce", "run", "failures", Decimal(1), Decimal(1)))
         self._innermost()._point("check_evaluated", fields)
 
     def stop(self, reason: str, status: Literal["ok", "error", "cancelled", "limit"] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from hushtrace.pricing.rate_card import RateCard
@@ -11,6 +12,7 @@ from hushtrace.queries.costs import TOTALS, costs, wasted
 from hushtrace.queries.free_sql import run_read_only
 from hushtrace.queries.results import Cost, Finding, Run, RunDetail
 from hushtrace.queries.scope import QueryError, Scope
+from hushtrace.queries.search import RunFilter, matching
 from hushtrace.queries.tree import Row, arrange
 from hushtrace.sinks.store import Store
 
@@ -24,22 +26,26 @@ class Queries:
         self._store, self._keyring, self._redactor = store, keyring, redactor
         self._card = RateCard.load(store.settings.rate_card, keyring.resolve)
 
-    def runs(self, scope: Scope, subject: str | None = None, limit: int = 50) -> list[Run]:
+    def runs(
+        self, scope: Scope, subject: str | None = None, limit: int = 50, wanted: RunFilter | None = None
+    ) -> list[Run]:
         """Runs that began in the scope, newest first. `subject` is a user's id or its pseudonym."""
         subjects = [] if subject is None else [subject, *(key.subject(subject) for key in self._keys(scope))]
+        found, values = matching(scope, wanted or RunFilter(), partial(self._stored, scope))
         rows = self._read(
             scope,
-            f"""SELECT * FROM {scope.rows("agent_runs", "started_at")}
+            f"""SELECT * FROM {found}
             WHERE empty({{subjects:Array(String)}}) OR subject_hash IN {{subjects:Array(String)}}
             ORDER BY started_at DESC, run_id, tenant_hash LIMIT {{limit:UInt64}}""",
             subjects=subjects,
             limit=limit,
+            **values,
         )
         return [Run(**row) for row in self._named(rows)]
 
     def run(self, scope: Scope, run_id: str) -> RunDetail | None:
         """A run with its findings and its tree, whenever it began, or None if the tenant has no such run."""
-        ids = {run_id, *(self._redactor.clean("run_id", run_id, key) for key in self._keys(scope))} - {None}
+        ids = {run_id, *self._stored(scope, "run_id", run_id)}
         found = self._runs_where(scope, _OF_RUNS, list(ids))
         if not found:
             return None
@@ -70,11 +76,14 @@ class Queries:
         rows = costs(self._store, self._card, scope, by)
         return [Cost(**row) for row in (self._named(rows, "tenant") if {"tenant", "run"} & {*by} else rows)]
 
-    def findings(self, scope: Scope, limit: int = 50) -> list[Finding]:
+    def findings(
+        self, scope: Scope, limit: int = 50, rule: str | None = None, unreviewed: bool = False
+    ) -> list[Finding]:
         """Findings raised in the scope, newest first."""
-        return self._findings(
-            scope, "ORDER BY time DESC, run_id, rule, key LIMIT {limit:UInt64}", limit=limit
-        )
+        clauses = """WHERE ({rule:String} = '' OR rule = {rule:String})
+            AND NOT ({unreviewed:Bool} AND id IN (SELECT finding_id FROM review_rows))
+            ORDER BY time DESC, run_id, rule, key LIMIT {limit:UInt64}"""
+        return self._findings(scope, clauses, limit=limit, rule=rule or "", unreviewed=unreviewed)
 
     def sql(self, text: str) -> list[dict[str, Any]]:
         """One read-only statement over every tenant's rows: for admins alone. Values are ready for JSON."""
@@ -88,11 +97,19 @@ class Queries:
         tenants = self._read(scope, f"SELECT DISTINCT tenant_hash FROM {scope.rows('run_rows')}")
         return [self._keyring.tenant(), *(self._keyring.by_hash(row["tenant_hash"]) for row in tenants)]
 
-    def _named(self, rows: list[Row], column: str = "tenant_hash") -> list[Row]:
+    def _stored(self, scope: Scope, field: str, value: str) -> set[str]:
+        """The forms in which redaction may have kept a value."""
+        return {self._redactor.clean(field, value, key) for key in self._keys(scope)} - {None}
+
+    def tenant_names(self) -> dict[str, str]:
+        """Known names, by pseudonym."""
         known = self._store.query(
             "SELECT key, JSONExtractString(value, 'name') AS name FROM control FINAL WHERE kind = 'tenant'"
         )
-        names = {self._keyring.tenant().tenant_hash: "default"} | {row["key"]: row["name"] for row in known}
+        return {self._keyring.tenant().tenant_hash: "default"} | {row["key"]: row["name"] for row in known}
+
+    def _named(self, rows: list[Row], column: str = "tenant_hash") -> list[Row]:
+        names = self.tenant_names()
         return [row | {"tenant": names.get(row[column]) or row[column]} for row in rows]
 
     def _runs_where(self, scope: Scope, condition: str, ids: list[str]) -> list[Run]:
@@ -110,6 +127,10 @@ class Queries:
 
     def _findings(self, scope: Scope, clauses: str, **parameters: Any) -> list[Finding]:
         rows = self._read(scope, f"SELECT * FROM {scope.rows('findings', 'time')} {clauses}", **parameters)
+        if rows:
+            sql = f"SELECT finding_id, verdict FROM {Scope(scope.tenant_hash).rows('reviews')}"
+            marks = {mark["finding_id"]: mark["verdict"] for mark in self._read(scope, sql)}
+            rows = [row | {"review": marks.get(row["id"])} for row in rows]
         if loops := [row for row in rows if row["rule"] == "loop"]:
             money = wasted(self._store, scope, [row["run_id"] for row in loops])
             for row in loops:

@@ -84,6 +84,7 @@ class Cost(Totals):
 
 
 class Finding(BaseModel):
+    id: str
     rule: str
     run_id: str
     tenant: str
@@ -93,6 +94,7 @@ class Finding(BaseModel):
     evidence: dict[str, Any]
     wasted_usd: Money | None = None
     """For a loop, the known cost of its repeats."""
+    review: Literal["right", "wrong"] | None = None
 
 
 class Span(Totals):

@@ -221,6 +221,8 @@ class CheckEvaluated(Envelope, total=False):
     verdict: Required[Annotated[Literal["pass", "fail", "unknown"], Privacy.SAFE]]
     reason: Code | None
     claims: References | None
+    mode: Annotated[Literal["observe", "enforce"], Privacy.SAFE] | None
+    """`enforce` if the failure was raised in the agent. `observe` when missing."""
 
 
 class RuleFired(Envelope, total=False):

@@ -50,6 +50,16 @@ class Settings(BaseModel):
     rate_card: Path | None = None
     """A TOML file of what customers are billed."""
 
+    promotion_reviews: int = Field(100, ge=1)
+    """Reviewed findings that a rule needs in a profile before it may be enforced there."""
+    promotion_false_alarms: float = Field(0.05, gt=0, le=1)
+    """The share of false alarms at which promotion is refused."""
+
+    webhook_url: str | None = Field(None, pattern=r"^https?://[^/\s]+\S*$", repr=False)
+    webhook_secret: str | None = Field(None, repr=False)
+    webhook_rules: _Words = ("alert",)
+    """The rules whose findings go to the webhook."""
+
     clickhouse: str | None = Field(None, pattern=r"^https?://[^/\s]+", repr=False)
     database: str = Field("hushtrace", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     replicated: bool = False

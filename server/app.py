@@ -14,6 +14,7 @@ from hushtrace.schemas.settings import Settings
 from hushtrace.server import (
     admin,
     bodies,
+    diagnosis,
     export,
     failures,
     gateway,
@@ -21,7 +22,10 @@ from hushtrace.server import (
     prices,
     reads,
     reconciliation,
+    reviews,
     rules,
+    tools,
+    workloads,
 )
 from hushtrace.server.metrics import Metrics
 from hushtrace.server.otlp import http as otlp
@@ -32,11 +36,15 @@ ROUTERS = (
     gateway.router,
     otlp.router,
     reads.router,
+    diagnosis.router,
     export.router,
     admin.router,
     reconciliation.router,
     rules.router,
+    tools.router,
+    reviews.router,
     prices.router,
+    workloads.router,
     health.router,
 )
 # The framework reads these bodies before it checks the token, so they stay small.

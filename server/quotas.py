@@ -23,10 +23,12 @@ _REST = 10
 
 
 class Standing:
-    """The quotas, and what was spent of them at one moment."""
+    """The rules at one moment: quotas with what was spent of them, modes, and declared tools."""
 
-    def __init__(self, quotas: list[Quota], spends: list[Spend], now: datetime) -> None:
-        self.quotas, self.now = quotas, now
+    def __init__(
+        self, quotas: list[Quota], spends: list[Spend], now: datetime, control: dict[str, dict[str, Any]]
+    ) -> None:
+        self.quotas, self.now, self._control = quotas, now, control
         self.spends: dict[str, list[Spend]] = defaultdict(list)
         for spend in spends:
             self.spends[spend.quota].append(spend)
@@ -37,8 +39,18 @@ class Standing:
         if tenant_hash not in self._answers:
             chosen = (q for q in self.quotas if q.mode == "enforce" and tenant_hash in (None, q.tenant_hash))
             quotas = list(map(self._shown, chosen))
-            self._answers[tenant_hash] = dumps({"tenant_hash": tenant_hash, "quotas": quotas})
+            modes = self._rows("mode", tenant_hash, "rule", "profile", "mode")
+            tools = self._rows("tool", tenant_hash, "tool", "polling", "needs_decision")
+            answer = {"tenant_hash": tenant_hash, "quotas": quotas, "modes": modes, "tools": tools}
+            self._answers[tenant_hash] = dumps(answer)
         return self._answers[tenant_hash]
+
+    def _rows(self, kind: str, tenant_hash: str | None, *fields: str) -> list[dict[str, Any]]:
+        return [
+            {field: row.get(field) for field in ("tenant_hash", *fields)}
+            for row in self._control[kind].values()
+            if row and (not row["tenant_hash"] or tenant_hash in (None, row["tenant_hash"]))
+        ]
 
     def _shown(self, quota: Quota) -> dict[str, Any]:
         since, until = period_bounds(quota.period, self.now)
@@ -74,7 +86,8 @@ class QuotaWatch:
 
     def _read(self) -> Standing:
         quotas, now = self.stored(), datetime.now(UTC)
-        return Standing(quotas, spending(self._services.store, quotas, now), now)
+        control = self._services.control.read("mode", "tool")
+        return Standing(quotas, spending(self._services.store, quotas, now), now, control)
 
     async def follow(self) -> None:
         """Keep reading until cancelled."""

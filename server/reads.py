@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Depends, HTTPException, Query
 from pydantic import BaseModel, Field
 
 from hushtrace.queries import Cost, Finding, Run, RunDetail
+from hushtrace.queries.search import RunFilter
 from hushtrace.server.access import Limit, Scoped, UnboundAdmin
 from hushtrace.server.literals import without_literals
 from hushtrace.server.services import Server
@@ -23,11 +24,12 @@ class Statement(BaseModel):
 def list_runs(
     scope: Scoped,
     server: Server,
+    wanted: Annotated[RunFilter, Depends()],
     subject: Annotated[str | None, Query(min_length=1)] = None,
     limit: Limit = 50,
 ) -> list[Run]:
-    """The newest runs, or one subject's."""
-    return server.queries.runs(scope, subject=subject, limit=limit)
+    """The newest runs that pass every given filter."""
+    return server.queries.runs(scope, subject=subject, limit=limit, wanted=wanted)
 
 
 @router.get("/runs/{run_id:path}")
@@ -45,9 +47,11 @@ def sum_costs(scope: Scoped, server: Server, by: Annotated[list[str] | None, Que
 
 
 @router.get("/findings")
-def list_findings(scope: Scoped, server: Server, limit: Limit = 50) -> list[Finding]:
+def list_findings(
+    scope: Scoped, server: Server, limit: Limit = 50, rule: str | None = None, unreviewed: bool = False
+) -> list[Finding]:
     """The newest findings."""
-    return server.queries.findings(scope, limit=limit)
+    return server.queries.findings(scope, limit=limit, rule=rule, unreviewed=unreviewed)
 
 
 @router.post("/sql")

@@ -43,7 +43,7 @@ class QuotaStatus(Quota):
 
 @router.get("/guard")
 async def guard(caller: Writer, server: Server) -> Response:
-    """The rules that producers apply, each kind under a key of its own: `quotas`, with what is spent."""
+    """The rules that producers apply, by kind: `quotas` with what is spent, `modes` and declared `tools`."""
     return Response(
         (await server.quotas.standing()).answer(caller.tenant_hash), media_type="application/json"
     )

@@ -2,12 +2,11 @@
 
 import sys
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
 from hushtrace.cli import reports
-from hushtrace.cli.api import Api
+from hushtrace.cli.api import Api, segment
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
 from hushtrace.cli.output import Row, emit, plain, say, table
 from hushtrace.cli.spreadsheet import print_csv
@@ -15,11 +14,35 @@ from hushtrace.cli.spreadsheet import print_csv
 app = typer.Typer()
 
 
+def _filter(metavar: str, help: str) -> object:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Filters")
+
+
 @app.command()
 def runs(
-    subject: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only this user's: an id or its pseudonym.")
+    subject: Annotated[str | None, _filter("ID", "Of this user: an id or its pseudonym.")] = None,
+    request: Annotated[str | None, _filter("ID", "Of this request.")] = None,
+    trace: Annotated[str | None, _filter("ID", "Of this trace.")] = None,
+    conversation: Annotated[str | None, _filter("ID", "Of this conversation.")] = None,
+    profile: Annotated[str | None, _filter("NAME", "Of this type of task.")] = None,
+    release: Annotated[str | None, _filter("NAME", "Of this release.")] = None,
+    status: Annotated[
+        str | None, _filter("WORD", "ok, error, cancelled, limit, running or abandoned.")
     ] = None,
+    outcome: Annotated[
+        str | None, _filter("WORD", "failed or successful. A failed check fails a run.")
+    ] = None,
+    tool: Annotated[str | None, _filter("NAME", "That called this tool.")] = None,
+    step: Annotated[
+        str | None, _filter("NAME", "With a step of this name, or of this type if unnamed.")
+    ] = None,
+    label: Annotated[str | None, _filter("NAME", "With a step that chose this label.")] = None,
+    empty: Annotated[str | None, _filter("NAME", "In which this tool or step returned nothing.")] = None,
+    error: Annotated[str | None, _filter("CLASS", "With this error class, on the run or any span.")] = None,
+    finding: Annotated[str | None, _filter("RULE", "With a finding of this rule.")] = None,
+    top_level: Annotated[
+        bool, typer.Option("--top-level", help="Count sub-agents as part of their top-level run.")
+    ] = False,
     tenant: Tenant = None,
     since: Since = None,
     until: Until = None,
@@ -27,9 +50,8 @@ def runs(
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    found = Api.configured().get(
-        "runs", subject=subject, tenant=tenant, since=since, until=until, limit=limit
-    )
+    query = {name: value for name, value in locals().items() if name != "json"}
+    found = Api.configured().get("runs", **query)
     emit(found, json, reports.runs)
     _mention_limit(found, limit, json)
 
@@ -39,9 +61,7 @@ def show(
     run: Annotated[str, typer.Argument(help="The run's id.")], tenant: Tenant = None, json: Json = False
 ) -> None:
     """Show a run as a tree, with time, tokens and cost for each span."""
-    # Dots are escaped too, or an id such as `..` would be read as part of the path.
-    path = quote(run, safe="", errors="surrogateescape").replace(".", "%2E")
-    emit(Api.configured().get(f"runs/{path}", tenant=tenant), json, reports.run)
+    emit(Api.configured().get(f"runs/{segment(run)}", tenant=tenant), json, reports.run)
 
 
 @app.command()
@@ -73,10 +93,18 @@ def costs(
 
 @app.command()
 def findings(
-    tenant: Tenant = None, since: Since = None, until: Until = None, limit: Limit = 50, json: Json = False
+    rule: Annotated[str | None, typer.Option(metavar="NAME", help="Only this rule's.")] = None,
+    unreviewed: Annotated[bool, typer.Option("--unreviewed", help="Only those with no review.")] = False,
+    tenant: Tenant = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 50,
+    json: Json = False,
 ) -> None:
     """List what the rules found, such as loops."""
-    found = Api.configured().get("findings", tenant=tenant, since=since, until=until, limit=limit)
+    found = Api.configured().get(
+        "findings", rule=rule, unreviewed=unreviewed, tenant=tenant, since=since, until=until, limit=limit
+    )
     emit(found, json, reports.findings)
     _mention_limit(found, limit, json)
 

@@ -232,3 +232,16 @@ CREATE TABLE IF NOT EXISTS reconciliation_days (
 ) ENGINE = ${engine}(version)
 ORDER BY (day, provider, part)
 SETTINGS ${settings};
+
+CREATE TABLE IF NOT EXISTS review_rows (
+    tenant_hash LowCardinality(String),
+    run_id String,
+    finding_id String,
+    version UInt64,
+    rule LowCardinality(String),
+    verdict LowCardinality(String),
+    reviewer String,
+    time DateTime64(6, 'UTC')
+) ENGINE = ${engine}(version)
+ORDER BY (tenant_hash, run_id, finding_id)
+SETTINGS ${settings};

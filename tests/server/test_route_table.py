@@ -16,6 +16,7 @@ READERS = {"viewer", "reviewer", "content", "admin"}
 WRITERS = {"ingest", "admin"}
 OTLP = [f"POST /{path}" for path in ("v1/traces", "v1/logs", "v1/metrics", "api/public/otel/v1/traces")]
 QUOTA = {"period": "day", "measure": "tokens", "limit": 10**12, "mode": "enforce"}
+ALERT = {"name": "dear", "metric": "spend_usd", "threshold": 10**6}
 # The policy, stated apart from the code: who may call, and whether a bound token may. None is everyone.
 POLICY = {
     "GET /healthz": None,
@@ -27,6 +28,10 @@ POLICY = {
     "POST /api/v1/tenants": (WRITERS, True),
     "GET /api/v1/runs": (READERS, True),
     "GET /api/v1/runs/{run_id:path}": (READERS, True),
+    "GET /api/v1/diff/{run_id:path}": (READERS, True),
+    "GET /api/v1/hotspots": (READERS, True),
+    "GET /api/v1/sample": (READERS, True),
+    "POST /api/v1/causes/{run_id:path}": ({"reviewer", "admin"}, True),
     "GET /api/v1/costs": (READERS, True),
     "GET /api/v1/findings": (READERS, True),
     "GET /api/v1/export": (READERS, True),
@@ -37,10 +42,23 @@ POLICY = {
     "POST /api/v1/tokens": ({"admin"}, True),
     "GET /api/v1/tokens": ({"admin"}, True),
     "DELETE /api/v1/tokens/{token_id}": ({"admin"}, True),
+    "POST /api/v1/findings/{finding_id}/review": ({"reviewer", "admin"}, True),
+    "GET /api/v1/rules": (READERS, True),
+    "GET /api/v1/rules/report": (READERS, True),
+    "POST /api/v1/rules/promote": ({"admin"}, True),
+    "POST /api/v1/rules/demote": ({"admin"}, True),
     "GET /api/v1/guard": (WRITERS, True),
     "POST /api/v1/quotas": ({"admin"}, True),
     "GET /api/v1/quotas": ({"admin"}, True),
     "DELETE /api/v1/quotas/{quota_id}": ({"admin"}, True),
+    "GET /api/v1/health": (READERS, True),
+    "GET /api/v1/health/releases": (READERS, True),
+    "POST /api/v1/alerts": ({"admin"}, True),
+    "GET /api/v1/alerts": (READERS, True),
+    "DELETE /api/v1/alerts/{alert_id}": ({"admin"}, True),
+    "POST /api/v1/alerts/test": ({"admin"}, False),
+    "POST /api/v1/tools": ({"admin"}, True),
+    "GET /api/v1/tools": (READERS, True),
     "GET /api/v1/audit": ({"admin"}, True),
 }
 
@@ -68,10 +86,17 @@ def world(server):
     assert run_ids(server, tenant=theirs) == {run_id}
     their_token = server.token("viewer", tenant=theirs)
     quota = server.http.post("/api/v1/quotas", json=QUOTA | {"tenant": theirs}).raise_for_status().json()
+    alert = server.http.post("/api/v1/alerts", json=ALERT | {"tenant": theirs}).raise_for_status().json()
     return SimpleNamespace(
         ours=ours,
         theirs=theirs,
-        ids={"run_id": run_id, "token_id": their_token["id"], "quota_id": quota["id"]},
+        ids={
+            "run_id": run_id,
+            "finding_id": server.get("findings", tenant=theirs)[0]["id"],
+            "token_id": their_token["id"],
+            "quota_id": quota["id"],
+            "alert_id": alert["id"],
+        },
         secrets=[theirs, run_id, "their.tool", their_token["id"], their_token["tenant_hash"]],
         bound={role: bearer(server.token(role, tenant=ours)) for role in ROLES},
         unbound={role: bearer(server.token(role)) for role in ROLES},
@@ -83,13 +108,21 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
     path = re.sub(r"{(\w+)[^}]*}", lambda name: ids[name[1]] if ids else "absent", path)
     body = {
         "POST /api/v1/sql": {"query": "SELECT 1"},
+        "POST /api/v1/causes/{run_id:path}": {"cause": "tool"},
         "POST /api/v1/bills": {"bills": []},
+        "POST /api/v1/findings/{finding_id}/review": {"verdict": "right"},
+        "POST /api/v1/rules/promote": {"rule": "loop", "profile": "p", "tenant": tenant, "override": "test"},
+        "POST /api/v1/rules/demote": {"rule": "loop", "profile": "p", "tenant": tenant},
         "POST /api/v1/reconciliations": {"days": {}},
         "POST /api/v1/quotas": QUOTA | {"tenant": tenant},
+        "POST /api/v1/alerts": ALERT | {"tenant": tenant},
+        "POST /api/v1/tools": {"tool": "declared", "tenant": tenant},
         "POST /api/v1/tenants": {"name": tenant},
         "POST /api/v1/tokens": {"role": "viewer", "tenant": tenant},
     }.get(route, {} if route in OTLP else None)
     parameters = {"by": "tool"} | ({"tenant": tenant} if name_it else {})
+    if "/health" in route:
+        parameters |= {"by": "tenant", "base": "1", "candidate": "2"}
     headers = headers | ({"X-Hushtrace-Tenant": tenant} if name_it else {})
     request = httpx.Request(method, server.url + path, params=parameters, headers=headers, json=body)
     return server.http.send(request)
