@@ -13,6 +13,7 @@ from hushtrace.processors.pipeline import Batch, Pipeline
 from hushtrace.producers.otel.mapping import SpanMapper
 from hushtrace.queries import Queries
 from hushtrace.schemas.settings import Settings
+from hushtrace.server.alerts import AlertWatch
 from hushtrace.server.bodies import Budget
 from hushtrace.server.delivery import GroupCommit, KafkaDelivery
 from hushtrace.server.directory import Directory, Tenant
@@ -35,6 +36,7 @@ class Services:
         self.metrics = Metrics(self.budget)
         self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
         self.quotas = QuotaWatch(self)
+        self.alerts = AlertWatch(self)
         self.transports = AsyncExitStack()
         """Listeners beside HTTP, which are drained before the delivery closes."""
 
@@ -50,12 +52,14 @@ class Services:
     async def running(self) -> AsyncIterator[None]:
         following = asyncio.create_task(self.directory.follow())
         watching = asyncio.create_task(self.quotas.follow())
+        alerting = asyncio.create_task(self.alerts.follow())
         try:
             yield
         finally:
             await self.transports.aclose()
             following.cancel()
             watching.cancel()
+            alerting.cancel()
             await self.delivery.close()
 
 

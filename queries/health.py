@@ -1,0 +1,150 @@
+"""How a workload is doing. Reports and alerts read the same figures."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hushtrace.queries.costs import MAX_GENERATIONS, TOTALS, _is_top
+from hushtrace.queries.results import Money
+from hushtrace.queries.scope import QueryError, Scope
+from hushtrace.sinks.store import Store
+
+INJECTION_RULE = "prompt_injection"
+DIMENSIONS = {
+    "profile": "t.profile",
+    "tenant": "t.tenant_hash",
+    "release": "t.release",
+    "day": "toString(toDate(t.started_at))",
+}
+_ENDED = "t.status != 'running'"
+_FINISHED = "t.status NOT IN ('running', 'abandoned')"
+_PERCENTILES = ", ".join(
+    f"quantileExactInclusiveOrNullIf(0.{p})(t.duration_ms, {_FINISHED}) AS p{p}_ms" for p in (50, 95, 99)
+)
+_FIGURES = f"""
+    count() AS runs, countIf({_ENDED}) AS ended_runs, countIf({_FINISHED}) AS finished_runs,
+    minOrNull(t.started_at) AS first_run_at,
+    countIf(t.status = 'ok') / nullIf(ended_runs, 0) AS success_rate,
+    countIf(t.status = 'limit') / nullIf(ended_runs, 0) AS block_rate,
+    {_PERCENTILES},
+    sumIf(w.tokens, {_ENDED}) AS all_tokens, sumIf(w.cost, {_ENDED}) AS all_cost,
+    toBool(sumIf(w.usage_gaps, {_ENDED}) = 0) AS usage_complete,
+    toBool(sumIf(w.cost_gaps, {_ENDED}) = 0) AS cost_complete,
+    sum(w.calls) AS tool_calls, sum(w.denials) / nullIf(tool_calls, 0) AS denial_rate,
+    countIf(w.injections > 0) / nullIf(runs, 0) AS injection_rate
+"""
+
+
+class Metrics(BaseModel):
+    """Each is None where it is undefined."""
+
+    success_rate: float | None
+    p50_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    tokens_per_run: float | None
+    cost_per_run_usd: Money | None
+    block_rate: float | None
+    denial_rate: float | None
+    injection_rate: float | None
+
+
+class Health(Metrics):
+    """One group of top-level runs, with a further field for each dimension that was asked for."""
+
+    model_config = ConfigDict(extra="allow")
+
+    runs: int
+    ended_runs: int = Field(description="Those that are no longer running")
+    finished_runs: int = Field(description="Those that recorded their end, and so have a latency")
+    tool_calls: int
+    first_run_at: datetime | None
+    usage_complete: bool
+    cost_complete: bool
+
+
+class Comparison(BaseModel):
+    base: Health
+    candidate: Health
+    difference: Metrics = Field(description="Candidate less base; null if either is undefined or incomplete")
+
+
+def health(
+    store: Store, scope: Scope, by: Sequence[str] = (), *, time: str = "started_at", **only: str | None
+) -> list[Health]:
+    """The top-level runs whose `time` is in the scope, and whose columns have the values in `only`."""
+    if not set(by) <= DIMENSIONS.keys():
+        raise QueryError(f"Health can be grouped by {', '.join(DIMENSIONS)}")
+    names, given = list(dict.fromkeys(by)), {name: value for name, value in only.items() if value is not None}
+    matches = "".join(f" AND {name} = {{{name}:String}}" for name in given)
+    tops = f"SELECT * FROM {scope.rows('agent_runs', time)} WHERE status != 'dropped' AND {_is_top(scope)}"
+    sql = f"""
+        WITH RECURSIVE family AS ({_family(scope, tops + matches)})
+        SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{_FIGURES}
+        FROM ({tops}{matches}) AS t
+        LEFT JOIN ({_work(scope)}) AS w ON t.tenant_hash = w.tenant_hash AND t.run_id = w.top_id"""
+    if names:
+        sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(names)}"
+    return [_averaged(row) for row in store.query(sql, scope.parameters | given)]
+
+
+def compare(base: Health, candidate: Health) -> Comparison:
+    """Two lower bounds say nothing of their difference, so incomplete figures have none."""
+    pairs = {name: (_exact(base, name), _exact(candidate, name)) for name in Metrics.model_fields}
+    changes = {name: None if None in pair else round(pair[1] - pair[0], 12) for name, pair in pairs.items()}
+    return Comparison(base=base, candidate=candidate, difference=Metrics(**changes))
+
+
+def is_complete(group: Health, metric: str) -> bool:
+    return {"tokens_per_run": group.usage_complete, "cost_per_run_usd": group.cost_complete}.get(metric, True)
+
+
+def _exact(group: Health, metric: str) -> Any:
+    return getattr(group, metric) if is_complete(group, metric) else None
+
+
+def _averaged(row: dict[str, Any]) -> Health:
+    def mean(total: Any, complete: bool) -> Any:
+        return round(total / row["ended_runs"], 12) if row["ended_runs"] and (total or complete) else None
+
+    tokens = mean(row.pop("all_tokens"), row["usage_complete"])
+    cost = mean(row.pop("all_cost"), row["cost_complete"])
+    return Health(**row, tokens_per_run=tokens, cost_per_run_usd=cost)
+
+
+def _family(scope: Scope, tops: str) -> str:
+    """These runs and all beneath them."""
+    return f"""
+        SELECT tenant_hash, run_id, run_id AS top_id, toUInt64(0) AS generation FROM ({tops})
+        UNION ALL
+        SELECT c.tenant_hash, c.run_id, f.top_id, f.generation + 1
+        FROM family AS f JOIN (SELECT * FROM {scope.rows("agent_runs")} WHERE NOT {_is_top(scope)}) AS c
+        ON c.tenant_hash = f.tenant_hash AND c.parent_run_id = f.run_id
+        WHERE f.generation < {MAX_GENERATIONS}"""
+
+
+def _work(scope: Scope) -> str:
+    """What each top-level run and its sub-agents did, whenever they did it."""
+    ours = "(tenant_hash, run_id) IN (SELECT tenant_hash, run_id FROM family)"
+    return f"""
+        SELECT f.tenant_hash AS tenant_hash, f.top_id AS top_id, sum(p.tokens) AS tokens, sum(p.cost) AS cost,
+            sum(p.usage_gap) AS usage_gaps, sum(p.cost_gap) AS cost_gaps, sum(p.calls) AS calls,
+            sum(p.denials) AS denials, sum(p.injections) AS injections
+        FROM (
+            SELECT tenant_hash, run_id, input_tokens + output_tokens AS tokens, cost_usd AS cost,
+                toUInt8(NOT usage_complete) AS usage_gap, toUInt8(NOT cost_complete) AS cost_gap,
+                0 AS calls, 0 AS denials, 0 AS injections
+            FROM (
+                SELECT tenant_hash, run_id, {TOTALS} FROM {scope.rows("cost_ledger")} AS l
+                WHERE {ours} GROUP BY tenant_hash, run_id
+            )
+            UNION ALL
+            SELECT tenant_hash, run_id, 0, 0, 0, 0, count(), countIf(policy = 'deny'), 0
+            FROM {scope.rows("agent_tool_calls")} WHERE {ours} GROUP BY tenant_hash, run_id
+            UNION ALL
+            SELECT tenant_hash, run_id, 0, 0, 0, 0, 0, 0, 1 FROM {scope.rows("agent_events")}
+            WHERE {ours} AND event = 'check_evaluated' AND rule = '{INJECTION_RULE}' AND verdict = 'fail'
+        ) AS p JOIN family AS f ON p.tenant_hash = f.tenant_hash AND p.run_id = f.run_id
+        GROUP BY f.tenant_hash, f.top_id"""
