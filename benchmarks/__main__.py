@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-NAMES = ["producer", "worker", "long_run", "scrubbing", "otlp", "overshoot"]
+NAMES = ["producer", "worker", "long_run", "scrubbing", "otlp", "overshoot", "loops"]
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -114,7 +114,6 @@ class RunMemory:
         self.tools = {
             (row["tenant_hash"], row["tool"]): Declaration(row["polling"], row["needs_decision"])
             for row in Control(self._store).read("tool")["tool"].values()
-            if row
         }
 
     def _rebuild(self, runs: dict[RunKey, Run], repricing: Selection | None = None) -> None:

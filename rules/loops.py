@@ -47,7 +47,7 @@ def action(
     """A changed result is progress, but a changed failure is not. What is unknown equals nothing."""
     signature: Hashable
     if failed or denied:
-        # Without arguments, the failures of one step may well be different calls.
+        # Failures whose arguments are unknown may well be different calls.
         signature = (tool, arguments, denied) if arguments else id
     else:
         signature = id if polling or not (arguments or result) else (tool, arguments or "", result or "")
