@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 if TYPE_CHECKING:
     from hushtrace.schemas.settings import Settings
@@ -19,6 +19,11 @@ def load_settings() -> "Settings":
     from hushtrace.schemas.settings import Settings
 
     return Settings.load()
+
+
+def segment(text: str) -> str:
+    """An id as part of a URL's path. Dots are escaped too, or `..` would be read as a move."""
+    return quote(text, safe="", errors="surrogateescape").replace(".", "%2E")
 
 
 class Api:
