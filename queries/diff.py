@@ -103,7 +103,8 @@ def diff(store: Store, run: RunDetail, other: RunDetail, chosen_because: list[st
         weighed = list(_compare(a.facts, b.facts, a.span.kind, shared_input)) if a and b else []
         if weighed or not (a and b):
             weight = _WEIGHTS[min((_WEIGHTS.index(weight) for weight, _ in weighed), default=0)]
-            found.append((a, b, weight, [change for _, change in weighed]))
+            telling = [change for own, change in weighed if own != "incidental" or own == weight]
+            found.append((a, b, weight, telling))
         if a and b and a.span.kind == "model" and a.span.name != b.span.name:
             models.append((a.span.name, b.span.name))
     first = min(found, key=lambda item: _WEIGHTS.index(item[2]), default=None)
