@@ -1,5 +1,6 @@
 """Delivery to the gateway over HTTP, and telling the server what tenants are called."""
 
+import codecs
 import time
 from collections import deque
 from contextlib import suppress
@@ -18,6 +19,9 @@ from hushtrace.schemas.settings import ConfigurationError, Settings
 _SEND_SECONDS, _NAME_SECONDS = 30, 3
 _LONGEST_RETRY_AFTER = 60
 _MAX_REPLY_BYTES = 4 << 20
+
+# Sockets load this codec at their first use. A child forked just then would lack it, and never connect.
+codecs.lookup("idna")
 
 
 class Reply(NamedTuple):
