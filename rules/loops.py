@@ -12,6 +12,7 @@ RETURNS, WINDOW = 5, 16
 """How often one call must come back, among how many."""
 _BASELINE_PERIOD = 4
 _MAX_PARALLEL = 32
+_WORK_TOOLS = 2
 
 
 class Action(NamedTuple):
@@ -174,12 +175,18 @@ class LoopDetector:
     def _return(self, at: int) -> _Match | None:
         """One call with one answer, again and again, unless it checks on work that goes forward."""
         seen, since = self._signatures, max(at + 1 - WINDOW, 0)
-        if seen[since : at + 1].count(seen[at]) < RETURNS:
+        window = seen[since : at + 1]
+        if window.count(seen[at]) < RETURNS:
             return None
         first, *later = [place for place in range(since, at + 1) if seen[place] == seen[at]][-RETURNS:]
-        before = [self.actions[place - 1] for place in later]
+        # Other calls that return as often, such as a linter before the tests, are checks too and not work.
+        checks = {other for other in window if window.count(other) >= RETURNS - 1} - {seen[at]}
+        before = [
+            next(self.actions[back] for back in range(place - 1, first - 1, -1) if seen[back] not in checks)
+            for place in later
+        ]
         fresh = len({a.signature for a in before if not a.failed} - {seen[at]}) == len(before)
-        if fresh and (self.actions[at].failed or len({action.tool for action in before}) == 1):
+        if fresh and (self.actions[at].failed or len({action.tool for action in before}) <= _WORK_TOOLS):
             return None
         return _Match("recurrence", 1, first, RETURNS)
 
