@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from hushtrace.pricing.rate_card import RateCard
+from hushtrace.queries.family import is_top, with_family
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.queries.tree import Row
 from hushtrace.sinks.store import Store
 
-MAX_GENERATIONS = 64
 _TOP_RUN = "if(r.top_id = '', l.run_id, r.top_id)"
 DIMENSIONS = {
     "run": _TOP_RUN,
@@ -138,28 +138,11 @@ def _billed(store: Store, card: RateCard, scope: Scope, names: list[str]) -> dic
 def _select(scope: Scope, names: list[str], figures: str, sources: list[str]) -> str:
     """Ledger rows and further `sources` as `l`, each with the facts of its top-level run as `r`."""
     ledger = f"SELECT {', '.join(_LEDGER + _AMOUNTS)} FROM {scope.rows('cost_ledger', 'time')}"
-    runs = scope.rows("agent_runs")
     return f"""
-        WITH RECURSIVE family AS (
-            SELECT tenant_hash, run_id, run_id AS top_id, subject_hash, profile, release, status,
-                toUInt64(0) AS generation
-            FROM {runs} WHERE {_is_top(scope)}
-            UNION ALL
-            SELECT c.tenant_hash, c.run_id, f.top_id, if(c.subject_hash = '', f.subject_hash, c.subject_hash),
-                f.profile, f.release, f.status, f.generation + 1
-            FROM family AS f JOIN (SELECT * FROM {runs} WHERE NOT {_is_top(scope)}) AS c
-            ON c.tenant_hash = f.tenant_hash AND c.parent_run_id = f.run_id
-            WHERE f.generation < {MAX_GENERATIONS}
-        )
+        {with_family(scope, scope.rows("agent_runs"))}
         SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{figures}
         FROM ({" UNION ALL ".join([ledger, *sources])}) AS l
         LEFT JOIN family AS r ON l.tenant_hash = r.tenant_hash AND l.run_id = r.run_id"""
-
-
-def _is_top(scope: Scope) -> str:
-    """A sub-agent whose parent never arrived stands for itself."""
-    known = f"SELECT tenant_hash, run_id FROM {scope.rows('run_rows')}"
-    return f"(parent_run_id IN ('', run_id) OR (tenant_hash, parent_run_id) NOT IN ({known}))"
 
 
 def _free_rows(scope: Scope, view: str, kind: str, tool: str, condition: str) -> str:
@@ -170,7 +153,7 @@ def _free_rows(scope: Scope, view: str, kind: str, tool: str, condition: str) ->
 
 
 def _top_runs(scope: Scope) -> str:
-    return _free_rows(scope, "agent_runs", "run", "''", f"status != 'dropped' AND {_is_top(scope)}")
+    return _free_rows(scope, "agent_runs", "run", "''", f"status != 'dropped' AND {is_top(scope)}")
 
 
 def _tool_calls(scope: Scope) -> str:

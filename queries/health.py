@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hushtrace.queries.costs import MAX_GENERATIONS, TOTALS, _is_top
+from hushtrace.queries.costs import TOTALS
+from hushtrace.queries.family import is_top, with_family
 from hushtrace.queries.results import Money
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.sinks.store import Store
@@ -79,11 +80,11 @@ def health(
         raise QueryError(f"Health can be grouped by {', '.join(DIMENSIONS)}")
     names, given = list(dict.fromkeys(by)), {name: value for name, value in only.items() if value is not None}
     matches = "".join(f" AND {name} = {{{name}:String}}" for name in given)
-    tops = f"SELECT * FROM {scope.rows('agent_runs', time)} WHERE status != 'dropped' AND {_is_top(scope)}"
+    runs = f"(SELECT * FROM {scope.rows('agent_runs', time)} WHERE status != 'dropped'{matches})"
     sql = f"""
-        WITH RECURSIVE family AS ({_family(scope, tops + matches)})
+        {with_family(scope, runs)}
         SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{_FIGURES}
-        FROM ({tops}{matches}) AS t
+        FROM (SELECT * FROM {runs} WHERE {is_top(scope)}) AS t
         LEFT JOIN ({_work(scope)}) AS w ON t.tenant_hash = w.tenant_hash AND t.run_id = w.top_id"""
     if names:
         sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(names)}"
@@ -112,17 +113,6 @@ def _averaged(row: dict[str, Any]) -> Health:
     tokens = mean(row.pop("all_tokens"), row["usage_complete"])
     cost = mean(row.pop("all_cost"), row["cost_complete"])
     return Health(**row, tokens_per_run=tokens, cost_per_run_usd=cost)
-
-
-def _family(scope: Scope, tops: str) -> str:
-    """These runs and all beneath them."""
-    return f"""
-        SELECT tenant_hash, run_id, run_id AS top_id, toUInt64(0) AS generation FROM ({tops})
-        UNION ALL
-        SELECT c.tenant_hash, c.run_id, f.top_id, f.generation + 1
-        FROM family AS f JOIN (SELECT * FROM {scope.rows("agent_runs")} WHERE NOT {_is_top(scope)}) AS c
-        ON c.tenant_hash = f.tenant_hash AND c.parent_run_id = f.run_id
-        WHERE f.generation < {MAX_GENERATIONS}"""
 
 
 def _work(scope: Scope) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from hushtrace.pricing.rate_card import RateCard
-from hushtrace.privacy.keys import Keyring, TenantKey
+from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.queries.costs import TOTALS, costs, wasted
 from hushtrace.queries.free_sql import run_read_only
@@ -106,7 +106,9 @@ class Queries:
         known = self._store.query(
             "SELECT key, JSONExtractString(value, 'name') AS name FROM control FINAL WHERE kind = 'tenant'"
         )
-        return {self._keyring.tenant().tenant_hash: "default"} | {row["key"]: row["name"] for row in known}
+        return {self._keyring.tenant().tenant_hash: DEFAULT_TENANT} | {
+            row["key"]: row["name"] for row in known
+        }
 
     def _named(self, rows: list[Row], column: str = "tenant_hash") -> list[Row]:
         names = self.tenant_names()

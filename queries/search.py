@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from hushtrace.queries.family import with_family
 from hushtrace.queries.scope import QueryError, Scope
 
 Outcome = Literal["failed", "successful"]
@@ -52,20 +53,10 @@ def spans(scope: Scope) -> str:
 
 
 def lineage(scope: Scope) -> str:
-    """Opens a query with `lineage`: each top-level run of the scope as `root`, beside itself and its heirs.
-
-    A sub-agent whose parent was never recorded is top-level.
-    """
-    runs = scope.rows("agent_runs")
-    return f"""WITH RECURSIVE lineage AS (
-        SELECT CAST(tenant_hash, 'String') AS tenant, run_id AS root, run_id AS member
-        FROM {scope.rows("agent_runs", "started_at")}
-        WHERE parent_run_id = '' OR (tenant_hash, parent_run_id) NOT IN (
-            SELECT tenant_hash, run_id FROM {runs})
-        UNION ALL
-        SELECT l.tenant, l.root, c.run_id FROM lineage AS l
-        JOIN (SELECT tenant_hash, run_id, parent_run_id FROM {runs} WHERE parent_run_id != '') AS c
-        ON c.tenant_hash = l.tenant AND c.parent_run_id = l.member
+    """Opens a query with `lineage`: each top-level run in scope as `root`, beside itself and its heirs."""
+    return f"""WITH lineage AS (
+        {with_family(scope, scope.rows("agent_runs", "started_at"))}
+        SELECT CAST(tenant_hash, 'String') AS tenant, top_id AS root, run_id AS member FROM family
     )"""
 
 

@@ -9,7 +9,6 @@ from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from hushtrace.privacy.keys import DEFAULT_TENANT
 from hushtrace.queries import Scope
 from hushtrace.queries.health import health, is_complete
 from hushtrace.rules.budgets import plain
@@ -44,12 +43,7 @@ class AlertWatch:
     def __init__(self, services: "Services") -> None:
         self._services = services
         self.clock: Callable[[], datetime] = partial(datetime.now, UTC)
-        self.notifier = Notifier(services.settings, services.store, self.tenant_names)
-
-    def tenant_names(self) -> dict[str, str]:
-        known = self._services.control.read("tenant")["tenant"]
-        default = {self._services.keyring.tenant().tenant_hash: DEFAULT_TENANT}
-        return default | {tenant_hash: row["name"] for tenant_hash, row in known.items()}
+        self.notifier = Notifier(services.settings, services.store, services.queries.tenant_names)
 
     def stored(self) -> list[tuple[Alert, Episode]]:
         rows = self._services.control.read("alert", "episode")

@@ -48,7 +48,7 @@ def workload_health(
     groups = health(server.store, scope, dimensions, profile=profile, release=release)
     if "tenant" not in dimensions:
         return groups
-    names, rows = server.alerts.tenant_names(), map(dict, groups)
+    names, rows = server.queries.tenant_names(), map(dict, groups)
     return [Health.model_validate(row | {"tenant": names.get(row["tenant"], row["tenant"])}) for row in rows]
 
 
