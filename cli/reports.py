@@ -135,7 +135,9 @@ def costs(rows: Sequence[Row], by: Sequence[str]) -> None:
         ),
         right=analysis[0],
     )
-    if not all(row["cost_complete"] for row in rows):
+    figures = [cell for row in rows for cell in (tokens(row, "cache_read_tokens"), *_spent(row))]
+    figures += [cell for cells in analysis for cell in cells.values()]
+    if any(cell.startswith("≥") for cell in figures):
         say("≥ marks a lower bound: some usage or prices are unknown.", dim=True)
 
 

@@ -25,3 +25,27 @@ def test_costs_open_safely_in_a_spreadsheet_and_bill_each_tenant_alone(tmp_path)
     rows = list(csv.DictReader(io.StringIO(page[1:])))
     assert {row["profile"] for row in rows} == set(NAMES.values())
     assert {(row["cost_usd"], row["billed_usd"], row["cache_hit_rate"]) for row in rows} == {("2", "3", "")}
+
+
+def test_the_lower_bound_is_explained_only_where_one_shows(server, cli):
+    def page_after(**usage):
+        call = {"event": "model_call_completed", "run_id": "r", "model": "own-model", "usage": usage}
+        server.http.post("/v1/events", content=json.dumps(call)).raise_for_status()
+        return cli("costs").stdout
+
+    unpriced = page_after(input_tokens=5, output_tokens=5)
+    assert "unknown" in unpriced
+    assert "≥" not in unpriced
+    assert "≥ marks a lower bound" in page_after(input_tokens=5, output_tokens=5, reported_cost_usd="2")
+
+
+def test_costs_health_and_search_agree_on_which_runs_are_top_level(server):
+    parents = {"top": None, "child": "top", "orphan": "absent", "own-parent": "own-parent"}
+    events = (
+        json.dumps({"event": "run_started", "run_id": r, "parent_run_id": p}) for r, p in parents.items()
+    )
+    sent = server.http.post("/v1/events", content="\n".join(events), headers={"X-Hushtrace-Tenant": "kin"})
+    sent.raise_for_status()
+    listed = server.get("runs", tenant="kin", top_level=True)
+    assert {run["run_id"] for run in listed} == parents.keys() - {"child"}
+    assert server.get("costs", tenant="kin")[0]["runs"] == server.get("health", tenant="kin")[0]["runs"] == 3
