@@ -46,7 +46,8 @@ class BulkReader:
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
         try:
             table = pyarrow.json.read_json(pa.BufferReader(text), reading, self._options)
-            table.validate(full=True)
+            if b"\\" in text or not text.isascii():
+                table.validate(full=True)  # Arrow's reader lets broken UTF-8 through.
             columns = {name: table[name].chunk(0) for name in table.column_names}
             columns = {name: column for name, column in columns.items() if column.null_count < lines}
             if table.num_rows != lines or not _fits_kinds(columns):

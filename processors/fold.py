@@ -43,7 +43,8 @@ def fold(events: pa.Table, runs: Mapping[RunKey, Run], prices: Prices, tools: De
     if not all(new):
         events, owner = events.filter(new), owner.filter(new)
     if events:
-        table = _prepared(events).append_column("owner", owner)
+        # With a run's rows together, its state stays in the processor's cache.
+        table = _prepared(events).append_column("owner", owner).sort_by("owner")
         _fold_spans(table, owners)
         _fold_boundaries(table.filter(pc.is_in(table["event"], _BOUNDARIES)), owners)
         _fold_links(table, owners)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import starmap
+from itertools import accumulate, starmap
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hushtrace.privacy.keys import TENANT_FORMAT, Keyring
 from hushtrace.privacy.redaction import Redactor
@@ -152,5 +153,7 @@ def _groups(given: Iterable[tuple[str, bytes, datetime]], refusals: list[Refusal
 
 
 def _receipts(group: list[_Record], counts: list[int]) -> pa.Array:
-    rows = [index for index, count in enumerate(counts) for _ in range(count)]
-    return pa.array([record.received for record in group], TIME).take(pa.array(rows, pa.int32()))
+    ends = pa.array(accumulate(counts), pa.int32())
+    times = pa.array([record.received for record in group], TIME)
+    kept = pa.array(map(bool, counts), pa.bool_())
+    return pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(ends.filter(kept), times.filter(kept)))

@@ -24,7 +24,7 @@ __all__ = ["Batch", "Pipeline", "tune_collector"]
 def tune_collector() -> None:
     """For a process that runs a pipeline: its state has no cycles, so searching it for them is waste."""
     gc.freeze()
-    gc.set_threshold(500_000, 20, 20)
+    gc.set_threshold(3_000_000, 5, 5)
 
 
 class Pipeline:

@@ -10,7 +10,9 @@ from hushtrace.schemas.settings import ConfigurationError, Settings
 OLDEST_SERVER = "25.8"
 _TABLE_SETTINGS = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
-    "old_parts_lifetime = 5, min_bytes_for_wide_part = 268435456, "
+    "old_parts_lifetime = 5, "
+    # A batch is cheapest to write as one file, and a merged part as a file for each column.
+    "min_bytes_for_wide_part = 67108864, "
     # Each merge rewrites every column, so wait until it is worth it.
     "min_parts_to_merge_at_once = 8"
 )
