@@ -152,19 +152,18 @@ def _fold_tools(table: pa.Table, runs: list[Run], tools: Declarations) -> None:
     table = table.filter(pc.or_(table["ran"], pc.not_equal(column(table, "policy"), "")))
     places = rows(table, "owner", "call_id", "span_id", "event_id", "step", "start", "end", "state_version")
     facts = rows(table, "ran", "tool", "argument_digest", "result_digest", "status", "policy", "polling")
-    for place, fact in zip(places, facts, strict=True):
+    for place, fact, order in zip(places, facts, rows(table, "ordinal", "turn"), strict=True):
         owner, call, span, id, step, start, end, state = place
         ran, tool, arguments, result, status, policy, polling = fact
         findings = runs[owner].findings
         said = declared(tools, runs[owner].key[0], tool) if tools else UNDECLARED
         if ran:
             polling = polling or said.polling
-            findings.actions.append(
-                action(step, end, id, tool, arguments, result, status != "ok", False, polling, state, start)
-            )
+            what = (tool, arguments, result, status != "ok", False, polling)
+            findings.actions.append(action(step, end, id, *what, state, start, *order))
         findings.policy.add(
             call or span or (step, tool, arguments),
-            Fact(end, ran, policy, id, span or call or id, step, tool, arguments, state),
+            Fact(end, ran, policy, id, span or call or id, step, tool, arguments, state, *order),
             said.needs_decision,
         )
 

@@ -34,6 +34,8 @@ class LoopWatch:
             declared_polling or bool(facts.get("polling")),
             call._state_version,
             int((call._began + (call._clock or 0)) * 1e6),
+            call.ordinal,
+            facts.get("turn"),
         )
         kept = []
         if len(self._detector.actions) >= 2 * REMEMBERED_CALLS:

@@ -144,6 +144,7 @@ class Run(Span):
         "_producer",
         "_put",
         "_tenant",
+        "_turn",
         "_values",
         "run_id",
         "trace_id",
@@ -164,7 +165,7 @@ class Run(Span):
         self._put: Callable[..., None] = producer._intake(parent.run if parent else None, allowed)
         Span.__init__(self, self)
         self._parent = self._previous = self._scope = self.step_number = None
-        self._last_step = 0
+        self._last_step = self._turn = 0
         self._latest_calls: dict[str, tuple[int | None, int]] = {}
         self._state_version = self._values.clean("state_version", options.get("state_version"), self._key)
         self._describe(
@@ -268,8 +269,8 @@ class Run(Span):
             else GatedToolCall(self, name, arguments, approve)
         )
         call._ran, call._result_count = False, None
-        if options or polling or version is not None:
-            given = self._placing(options)
+        if options or polling or version is not None or self._turn:
+            given = self._placing(options) | {"turn": self._turn or None}
             call._describe(options.get("at"), tool_version=version, polling=polling or None, **given)
         return call
 
@@ -280,6 +281,10 @@ class Run(Span):
     def subagent(self, name: str, **options: Unpack[RunOptions]) -> "Run":
         """A run under this one, with its tenant, subject, trace, request, conversation and release."""
         return Run(self._producer, name, options, self._innermost())
+
+    def user_turn(self) -> None:
+        """The user spoke again. Doing for them what was done before is then no loop."""
+        self._turn += 1
 
     def state(self, version: int, state: Any = ABSENT) -> None:
         """The agent's durable state moved to this version, which later spans carry."""

@@ -32,7 +32,8 @@ def similar(store: Store, run: Run) -> tuple[str, list[str]]:
             AND (run_id = {{run:String}} OR run_id IN (
                 SELECT run_id FROM {scope.rows("agent_runs")}
                 WHERE profile = {{profile:String}} AND (profile != '' OR name = {{name:String}})
-                    AND (parent_run_id = '') = {top} AND {outcome(scope, top)} = 'successful'
+                    AND (parent_run_id = '') = {top} AND NOT loop
+                    AND {outcome(scope, top)} = 'successful'
                 ORDER BY abs(toUnixTimestamp(started_at) - {{at:Int64}}), run_id LIMIT {_NEAREST}
             ))
             GROUP BY run_id

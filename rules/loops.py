@@ -30,6 +30,7 @@ class Action(NamedTuple):
     state_version: int | None = None
     began: int | None = None
     """Tells calls that ran side by side, in a run without step numbers."""
+    ordinal: int | None = None
 
 
 def action(
@@ -44,15 +45,24 @@ def action(
     polling: bool | None,
     state_version: int | None,
     began: int | None = None,
+    ordinal: int | None = None,
+    turn: int | None = None,
 ) -> Action:
-    """A changed result is progress, but a changed failure is not. What is unknown equals nothing."""
+    """A changed result is progress, but a changed failure is not. What is unknown equals nothing.
+
+    Nor does anything equal what was done before the user last spoke.
+    """
     signature: Hashable
     if failed or denied:
         # Failures whose arguments are unknown may well be different calls.
-        signature = (tool, arguments, denied) if arguments else id
+        signature = (tool, arguments, denied, turn) if arguments else id
     else:
-        signature = id if polling or not (arguments or result) else (tool, arguments or "", result or "")
-    return Action(step or 0, time, id, tool, signature, failed or denied, denied, state_version, began)
+        signature = (
+            id if polling or not (arguments or result) else (tool, arguments or "", result or "", turn)
+        )
+    return Action(
+        step or 0, time, id, tool, signature, failed or denied, denied, state_version, began, ordinal
+    )
 
 
 def baseline(actions: Sequence[Action]) -> bool:
@@ -192,6 +202,9 @@ class LoopDetector:
 
 
 def _together(earlier: Action, later: Action) -> bool:
-    if later.step:
-        return earlier.step == later.step
-    return later.began is not None and later.began < earlier.time
+    """Whether the agent chose both at once. In a step, a skipped ordinal is a model call between them."""
+    overlap = later.began is not None and later.began < earlier.time
+    if not later.step:
+        return overlap
+    consulted = bool(earlier.ordinal and later.ordinal and later.ordinal > earlier.ordinal + 1)
+    return earlier.step == later.step and (overlap or not consulted)

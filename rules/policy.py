@@ -34,6 +34,8 @@ class Fact(NamedTuple):
     tool: str
     arguments: str
     state_version: int | None
+    ordinal: int | None = None
+    turn: int | None = None
 
 
 class Violation(NamedTuple):
@@ -90,4 +92,5 @@ def _judge(facts: list[Fact], required: bool) -> Ruling:
 
 
 def _denial(f: Fact) -> Action:
-    return action(f.step, f.time, f.id, f.tool, f.arguments, "", False, True, False, f.state_version)
+    what = (f.tool, f.arguments, "", False, True, False)
+    return action(f.step, f.time, f.id, *what, f.state_version, None, f.ordinal, f.turn)

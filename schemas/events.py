@@ -127,6 +127,8 @@ class ToolCall(Call, total=False):
     policy: Decision | None
     polling: Flag | None
     """The tool is meant to be called until its answer changes, so repeating it is no loop."""
+    turn: Count | None
+    """How often the user has spoken again in this run. Calls of different turns repeat nothing."""
 
 
 class RunStarted(Envelope, total=False):

@@ -163,7 +163,7 @@ def _promote(wanted: Promotion, caller: Token, server: Services) -> RuleMode:
 def _lack(evidence: Readiness, server: Services) -> str | None:
     needed, ceiling = server.settings.promotion_reviews, server.settings.promotion_false_alarms
     if evidence.reviewed < needed:
-        return f"{evidence.reviewed} findings are reviewed in this profile, and {needed} are needed"
+        return f"{needed} reviewed findings are needed, and this profile has {evidence.reviewed}"
     if evidence.false_alarms / evidence.reviewed >= ceiling:
         share = f"{evidence.false_alarms} of {evidence.reviewed} reviewed findings"
         return f"{share} are false alarms, and the rate must be under {ceiling * 100:g}%"

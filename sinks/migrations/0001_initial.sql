@@ -45,6 +45,7 @@ CREATE TABLE IF NOT EXISTS event_rows (
     tool_version LowCardinality(String),
     policy LowCardinality(String),
     polling Bool,
+    turn Nullable(UInt32),
     result_class LowCardinality(String),
     media Map(String, String),
     rule LowCardinality(String),

@@ -80,7 +80,7 @@ def test_a_rule_earns_enforcement_by_review_and_loses_it_by_demotion(server, pro
         review(server, finding, "right")
     assert server.get("findings", tenant=tenant, unreviewed=True) == [last]
     assert server.get("findings", tenant=tenant, rule="other") == []
-    assert "3 findings are reviewed" in change(server, "promote", tenant=tenant).text
+    assert "this profile has 3" in change(server, "promote", tenant=tenant).text
     review(server, last, "wrong", bearer(server.token("reviewer", tenant=tenant)))
     assert "1 of 4 reviewed findings are false" in change(server, "promote", tenant=tenant).text
     assert "25.0% (4.6% to 69.9%)" in cli(server, "rule", "report", "--tenant", tenant)
