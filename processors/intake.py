@@ -19,7 +19,7 @@ from hushtrace.processors.redaction import redact_columns, redact_nested
 from hushtrace.processors.runs import MAX_EVENTS, RunKey
 from hushtrace.schemas import records
 from hushtrace.schemas.events import SCHEMA_VERSION
-from hushtrace.schemas.parsing import parse
+from hushtrace.schemas.parsing import lines, parse
 from hushtrace.schemas.records import Refused
 from hushtrace.sinks.columns import MONEY_STEP, TIME, event_table
 
@@ -85,7 +85,7 @@ class Intake:
         counts = []
         for source, text, received in group:
             before = len(events)
-            for number, line in enumerate(text.splitlines(), 1):
+            for number, line in enumerate(lines(text), 1):
                 try:
                     if line and not line.isspace():
                         events.append(self._complete(parse(line), received, tenant_hash))

@@ -1,8 +1,11 @@
 """One line of JSON to one valid event, or to a reason that quotes nothing from the line."""
 
 import json
+from codecs import BOM_UTF8
+from contextlib import suppress
 from typing import Any
 
+import orjson
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -16,6 +19,16 @@ _validate = ADAPTER.validator.validate_json
 _MAPS = [
     name for name, spec in EVENT_FIELDS.items() if spec.privacy in (Privacy.ATTRIBUTES, Privacy.REFERENCES)
 ]
+
+
+def lines(text: bytes) -> list[bytes]:
+    """JSON Lines as its lines. A text that is one JSON object is one event, however it is laid out."""
+    split = text.splitlines()
+    with suppress(orjson.JSONDecodeError):
+        spread = len(text) <= MAX_EVENT_BYTES and sum(1 for line in split if line.strip()) > 1
+        if spread and isinstance(orjson.loads(text.removeprefix(BOM_UTF8)), dict):
+            return [text]
+    return split
 
 
 def parse(line: bytes) -> dict[str, Any]:

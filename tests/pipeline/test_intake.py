@@ -47,6 +47,13 @@ def test_a_bad_line_is_a_dead_letter_without_values_and_its_neighbours_are_store
     assert len(harness.query("SELECT * FROM agent_events")) == 2
 
 
+def test_one_event_over_several_lines_is_the_same_event(harness):
+    harness.send(GOOD)
+    batch = harness.pipeline.intake.lines(orjson.dumps(GOOD, option=orjson.OPT_INDENT_2) + b"\n", "test")
+
+    assert (len(batch), batch.refusals, harness.pipeline.write(batch)) == (1, [], 0)
+
+
 def test_unknown_fields_and_extra_attributes_are_dropped_and_counted(harness):
     attributes = {f"a{n}": n for n in range(40)}
     harness.send(
