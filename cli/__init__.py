@@ -9,7 +9,7 @@ from importlib.util import find_spec
 def main() -> None:
     """Run the command. A failure is one line on standard error and a non-zero status."""
     if not all(map(find_spec, ("typer", "rich", "urllib3", "fastapi", "clickhouse_connect"))):
-        sys.exit('The hushtrace command needs the server extra: pip install "hushtrace[server]"')
+        sys.exit('The hushtrace command needs hushtrace[server]: in its checkout, pip install ".[server]"')
     from hushtrace.cli.app import build
     from hushtrace.cli.output import printable
 

@@ -138,5 +138,5 @@ def _driver(address: str) -> tuple[Any, type[Exception]]:
     try:
         import psycopg
     except ImportError:
-        raise OutboxError('PostgreSQL needs psycopg: pip install "hushtrace[postgres]"') from None
+        raise OutboxError("PostgreSQL needs psycopg: pip install psycopg") from None
     return lambda url: psycopg.connect(url, autocommit=True, connect_timeout=10), psycopg.Error

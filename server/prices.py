@@ -28,12 +28,15 @@ def reprice(
     selection = Selection(model, **{name: _micros(time) for name, time in times.items()})
     if dry_run:
         return server.pipeline.reprice(scope.tenant_hash, selection, dry_run=True)
-    asked = {name: time.isoformat() for name, time in times.items()}
-    asked |= {"prices": server.pipeline.prices.versions, "model": server.directory.scrubbed(model) or ""}
+    asked: dict[str, object] = {name: time.isoformat() for name, time in times.items()}
+    asked |= {"prices": server.pipeline.prices.versions, "one_model": bool(model)}
     server.control.audit(caller.id, "reprice.start", scope.tenant_hash, **asked)
     totals = server.pipeline.reprice(scope.tenant_hash, selection)
     found = {name: n if isinstance(n, int) else f"{n.normalize():f}" for name, n in asdict(totals).items()}
-    server.control.audit(caller.id, "reprice", scope.tenant_hash, **asked, **found)
+    # Only a name that matched calls is known to be a model's, and not just any text.
+    server.control.audit(
+        caller.id, "reprice", scope.tenant_hash, model=model if totals.rows else "", **asked, **found
+    )
     return totals
 
 

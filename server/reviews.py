@@ -93,12 +93,15 @@ def report_rules(
     scope: Scoped, server: Server, rule: _Filter = None, profile: _Filter = None
 ) -> list[RuleReport]:
     """Firing and false-alarm rates, by rule and profile."""
+    if rule and rule != "loop" and not _is_known(rule, scope, server):
+        return []
     modes, tenant = Modes(map(dict, _stored(server))), scope.tenant_hash or EVERY_TENANT
     return [
         RuleReport(
             **dict(row), mode="enforce" if row.rule in modes.enforced(tenant, row.profile) else "observe"
         )
         for row in readiness(server.store, scope, rule or None, profile)
+        if row.runs
     ]
 
 
@@ -124,6 +127,14 @@ async def demote_rule(wanted: Target, caller: Admin, server: Server) -> list[Rul
         lifted = await asyncio.to_thread(_demote, wanted, caller, server)
         await server.quotas.read()
     return lifted
+
+
+def _is_known(rule: str, scope: Scope, server: Services) -> bool:
+    """A report repeats the name that was asked for, so that must be a rule's and not just any text."""
+    fired = f"SELECT 1 AS one FROM {scope.rows('findings')} WHERE rule = {{rule:String}} LIMIT 1"
+    return bool(server.store.query(fired, scope.parameters | {"rule": rule})) or is_check(
+        server.store, scope, rule
+    )
 
 
 def _stored(server: Services) -> list[RuleMode]:

@@ -144,6 +144,7 @@ WITH
             arraySlice(
                 arrayEnumerateUniq(arrayConcat(wrapped, arrayMap(
                     s -> ((s.1).3, toInt64(multiIf(
+                        s.4 != 'model', -3,
                         NOT (coalesce((s.2).4, 0) OR coalesce((s.2).5, 0)), -2,
                         (s.2).3 = '', -1,
                         coalesce(toInt64((s.2).5), -1)

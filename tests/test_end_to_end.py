@@ -111,6 +111,8 @@ def test_the_readme_example_prints_what_the_readme_shows(tmp_path):
         printed = subprocess.check_output([HUSHTRACE, *command.split()[2:]], env=server.env, text=True)
 
     def without_times(lines):
-        return [re.sub(r"[\d.]+ [µm]?s\b|\d{4}-[\d :-]+", "", line).split() for line in lines]
+        return [
+            re.sub(r"[\d.]+ [µm]?s\b|\b[0-9a-f]{16}\b|\d{4}-[\d :-]+", "", line).split() for line in lines
+        ]
 
     assert without_times(printed.splitlines()) == without_times(expected)

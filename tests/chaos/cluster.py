@@ -147,7 +147,7 @@ class Cluster:
                 # Only a start during an outage may fail: a worker at work must ride out every fault.
                 self.exits += worker.has_worked
                 worker.join()
-            if not worker.wanted and sum(other.wanted for other in self.workers) < 2:
+            if not (worker.wanted or worker.running) and sum(other.wanted for other in self.workers) < 2:
                 worker.join()
             if worker.running:
                 worker.scrape()

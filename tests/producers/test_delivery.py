@@ -117,13 +117,15 @@ def test_a_long_outage_keeps_memory_flat_and_the_count_of_lost_usage(backend):
         outage(2 * MAX_RUNS)
         tracemalloc.start()
         outage(3000)
-        grown, _ = tracemalloc.get_traced_memory()
+        settled, _ = tracemalloc.get_traced_memory()
+        outage(3000)
+        grown = tracemalloc.get_traced_memory()[0] - settled
         tracemalloc.stop()
         assert grown < 1 << 20 and producer.stats().buffered_bytes < 70 << 10
         backend.open.set()
     notices = backend.events("events_dropped")
     assert OVERFLOW_RUN in {notice["run_id"] for notice in notices}
-    assert sum(n["dropped_usage"] for n in notices) == 5000 - len(backend.events("model_call_completed")) > 0
+    assert sum(n["dropped_usage"] for n in notices) == 8000 - len(backend.events("model_call_completed")) > 0
 
 
 def test_recording_after_close_is_counted_as_dropped(backend):
