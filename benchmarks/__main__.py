@@ -1,7 +1,7 @@
 """`python -m benchmarks [NAME ...]`: each prints Hushtrace beside its yardstick, from one run."""
 
+import subprocess
 import sys
-from importlib import import_module
 
 NAMES = ["producer", "worker", "long_run", "scrubbing", "otlp", "overshoot", "loops"]
 
@@ -10,4 +10,5 @@ if __name__ == "__main__":
         if name not in NAMES:
             sys.exit(f"No such benchmark; choose from {', '.join(NAMES)}")
         print(f"\n== {name} ==", flush=True)
-        import_module(f"benchmarks.{name}").main()
+        # A process of its own, since a child inherits its parent's peak memory.
+        subprocess.run([sys.executable, "-c", f"from benchmarks.{name} import main; main()"], check=True)
