@@ -18,6 +18,7 @@ from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, Span
 from hushtrace.producers.values import UNNAMED, Moment
 from hushtrace.producers.violations import CheckFailed, RuleViolation
 from hushtrace.rules.budgets import Firing
+from hushtrace.schemas.events import RUN_FIELDS
 
 if TYPE_CHECKING:
     from hushtrace.producers.recorder import Recorder
@@ -29,18 +30,8 @@ _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-|$)"
 )
 _INHERITED = ("subject_hash", "trace_id", "request_id", "conversation_id", "release")
-_GIVEN = (
-    "run_id",
-    "trace_id",
-    "request_id",
-    "conversation_id",
-    "parent_run_id",
-    "profile",
-    "release",
-    "prompt_version",
-    "toolset_version",
-    "model_version",
-)
+_GIVEN = ("run_id", *(name for name in RUN_FIELDS if name != "subject_hash"))
+"""Options that are fields as they stand. The subject is keyed first."""
 _RUN_BYTES = 1200
 _NO_RULES: frozenset[str] = frozenset()
 
