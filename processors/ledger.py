@@ -114,7 +114,7 @@ class Ledger:
 
     def _key(self, span_id: str, bill: Bill) -> str:
         if not (response := bill.response_id):
-            return self._identity(f"{self._tenant_hash} {self._run_id} {span_id}".encode())
+            return own_key(self._identity, self._tenant_hash, self._run_id, span_id)
         usage = bill.tokens.input_tokens if len(response) < _UNIQUE_LENGTH else ""
         return self._identity(f"{self._tenant_hash}  {response} {usage}".encode())
 
@@ -164,6 +164,11 @@ class Ledger:
             self.cost_usd += row.amount * sign
         self.input_tokens += row.input_tokens * sign
         self.output_tokens += row.output_tokens * sign
+
+
+def own_key(identity: Callable[[bytes], str], tenant_hash: str, run_id: str, span_id: str) -> str:
+    """The key of a call that has no response id."""
+    return identity(f"{tenant_hash} {run_id} {span_id}".encode())
 
 
 def _keeps_price(old: Charge, new: Charge) -> bool:

@@ -8,9 +8,14 @@ from clickhouse_connect.driver import Client
 from hushtrace.schemas.settings import ConfigurationError, Settings
 
 OLDEST_SERVER = "25.8"
+# A part that was rewritten without its erased rows leaves the disk within seconds.
+_CLEANUP = (
+    "old_parts_lifetime = 1, cleanup_delay_period = 1, max_cleanup_delay_period = 2, "
+    "cleanup_delay_period_random_add = 0"
+)
 _TABLE_SETTINGS = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
-    "old_parts_lifetime = 5, "
+    f"{_CLEANUP}, "
     # A batch is cheapest to write as one file, and a merged part as a file for each column.
     "min_bytes_for_wide_part = 67108864, "
     # Each merge rewrites every column, so wait until it is worth it.
@@ -53,6 +58,7 @@ def migrate(client: Client, settings: Settings) -> None:
 
 def _run(client: Client, script: str, settings: Settings) -> None:
     engine = "ReplicatedReplacingMergeTree" if settings.replicated else "ReplacingMergeTree"
-    for statement in Template(script).substitute(engine=engine, settings=_TABLE_SETTINGS).split(";\n"):
+    text = Template(script).substitute(engine=engine, settings=_TABLE_SETTINGS, cleanup=_CLEANUP)
+    for statement in text.split(";\n"):
         if statement.strip():
             client.command(statement)

@@ -22,6 +22,7 @@ _INSERT = {
     # Replacing within the block would more than double an insert's cost; reads and merges replace anyway.
     "optimize_on_insert": 0,
 }
+_COMMAND = {"max_query_size": 64 * 1024 * 1024, "async_insert": 0}
 _READ = {"max_query_size": 64 * 1024 * 1024, "output_format_arrow_compression_method": "none"}
 
 
@@ -72,6 +73,10 @@ class Store:
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = self.arrow(sql, parameters).to_pylist()
         return rows
+
+    def command(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
+        with self._translated(), self.client() as client:
+            client.command(sql, dict(parameters or {}), settings=dict(_COMMAND))
 
     @contextmanager
     def client(self) -> Iterator[Client]:

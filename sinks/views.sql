@@ -1,7 +1,10 @@
 -- The stable, duplicate-free views. They are made anew after every migration.
 
+CREATE OR REPLACE VIEW hidden_runs AS
+SELECT tenant_hash, run_id FROM pending_tombstones WHERE run_id != '';
+
 CREATE OR REPLACE VIEW agent_events AS
-SELECT * EXCEPT (priced_tool) FROM event_rows FINAL;
+SELECT * EXCEPT (priced_tool) FROM event_rows FINAL WHERE (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs);
 
 CREATE OR REPLACE VIEW agent_runs AS
 SELECT
@@ -21,7 +24,8 @@ SELECT
     toBool(dropped_events = 0 AND missing_spans = 0) AS events_complete
 FROM run_rows AS r FINAL
 -- A trace that is one bare model call is no run if another trace is charged for that call.
-WHERE NOT deleted AND (NOT incidental OR (tenant_hash, run_id) IN (
+WHERE NOT deleted AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)
+AND (NOT incidental OR (tenant_hash, run_id) IN (
     SELECT tenant_hash, run_id FROM ledger_rows FINAL WHERE incidental AND NOT deleted
 ));
 
@@ -38,8 +42,14 @@ SELECT
     if(kind = 'model' AND NOT retry, amount, toDecimal128(0, 18)) AS provider_charge,
     if(kind = 'tool' AND NOT retry, amount, toDecimal128(0, 18)) AS tool_charge,
     if(retry, amount, toDecimal128(0, 18)) AS retry_charge
-FROM ledger_rows FINAL
-WHERE NOT deleted;
+FROM (
+    SELECT * FROM ledger_rows FINAL WHERE NOT deleted AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)
+    UNION ALL
+    -- An erased run's money still counts. Until its rows are unlinked, they read as if they were.
+    SELECT * REPLACE ('' AS run_id, '' AS span_id, toDateTime64(toStartOfDay(time), 6, 'UTC') AS time) FROM (
+        SELECT * FROM ledger_rows FINAL WHERE NOT deleted AND (tenant_hash, run_id) IN (SELECT * FROM hidden_runs)
+    )
+);
 
 -- An agent that stops a loop says so in an event, while the pipeline finds the same loop from its calls.
 -- They are one finding: the stop gives its mode to the run's latest loop, and stands alone only if there is none.
@@ -67,13 +77,14 @@ SELECT lower(hex(substring(SHA256(concatWithSeparator(' ', tenant_hash, run_id, 
     fromUnixTimestamp64Micro(nullIf(wasted_until, 0), 'UTC') AS wasted_until
 )
 FROM finding_rows FINAL
-WHERE NOT deleted AND (tenant_hash, run_id, key) NOT IN (SELECT tenant_hash, run_id, stop_key FROM stopped);
+WHERE NOT deleted AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)
+    AND (tenant_hash, run_id, key) NOT IN (SELECT tenant_hash, run_id, stop_key FROM stopped);
 
 CREATE OR REPLACE VIEW reviews AS
 SELECT * EXCEPT (version) FROM review_rows FINAL WHERE finding_id IN (SELECT id FROM findings);
 
 CREATE OR REPLACE VIEW scores AS
-SELECT * FROM score_rows FINAL;
+SELECT * FROM score_rows FINAL WHERE (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs);
 
 -- One row for each run, step and attempt at a call. Neighbours are compared in arrays, because a filter on
 -- tenant or run passes through GROUP BY and ARRAY JOIN to the primary key, but stops at a window function.
