@@ -1,17 +1,29 @@
-"""Keyed pseudonyms and digests. A plain hash of an email or a short argument could be guessed."""
+"""Keyed pseudonyms and digests. A plain hash of an email or a short argument could be guessed.
+
+The first key is the anchor, and every later key carries it. What tells one row from another (tenants'
+pseudonyms, derived ids, stand-ins for ids) comes from the anchor, so rotation cannot change it.
+Subjects' pseudonyms and digests of content come from the current key.
+"""
 
 import re
+import secrets
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2s
+from typing import Self
 
-from hushtrace.schemas.settings import ConfigurationError
+from hushtrace.schemas.settings import ConfigurationError, Settings
 
 DEFAULT_TENANT = "default"
 DIGEST_FORMAT = "d:[0-9a-f]{6}:[0-9a-f]{16}"
 SUBJECT_FORMAT = "s:[0-9a-f]{6}:[0-9a-f]{24}"
 TENANT_FORMAT = "t:[0-9a-f]{16}"
 _PSEUDONYM = re.compile("[th]:[A-Za-z0-9_-]{1,126}|(?:[a-z0-9-]{1,12}:)?[0-9a-f]{16,64}")
-_EXPORTED = re.compile(rf"htk_({TENANT_FORMAT})_([0-9a-f]{{6}})_([0-9a-f]{{64}})_([0-9a-f]{{8}})")
+_SUBJECT = re.compile(SUBJECT_FORMAT)
+_KEY = "([0-9a-f]{6})_([0-9a-f]{64})"
+_EXPORTED = re.compile(rf"htk_({TENANT_FORMAT})_{_KEY}_([0-9a-f]{{8}})(?:_{_KEY})?")
+_ROTATED = re.compile("htr_([0-9a-f]{6})_([0-9a-f]{64})_([0-9a-f]{64})")
+_ROUNDS = range(10)
 
 
 def _mac(key: bytes, purpose: bytes, text: str) -> bytes:
@@ -21,8 +33,10 @@ def _mac(key: bytes, purpose: bytes, text: str) -> bytes:
 class TenantKey:
     """One tenant's key. What it makes names the key, and means nothing to another tenant."""
 
-    def __init__(self, tenant_hash: str, key_id: str, secret: bytes) -> None:
+    def __init__(self, tenant_hash: str, key_id: str, secret: bytes, first: "TenantKey | None" = None):
         self.tenant_hash, self.key_id, self._secret = tenant_hash, key_id, secret
+        self.first = first or self
+        """The tenant's key before any rotation. It makes whatever must not change."""
         self._digest = blake2s(key=secret, person=b"digest", digest_size=8)
         self._prefix = f"d:{key_id}:"
 
@@ -32,40 +46,136 @@ class TenantKey:
         return self._prefix + state.hexdigest()
 
     def subject(self, subject: str) -> str:
-        return f"s:{self.key_id}:{_mac(self._secret, b'subject', subject)[:12].hex()}"
+        return self.wrap(_mac(self.first._secret, b"subject", subject)[:12])
+
+    def wrap(self, core: bytes) -> str:
+        """A later key enciphers the first key's pseudonym, so its holder can tell that the two are one."""
+        return f"s:{self.key_id}:{self._feistel(core, _ROUNDS).hex()}"
+
+    def unwrap(self, pseudonym: str) -> bytes:
+        return self._feistel(bytes.fromhex(pseudonym[-24:]), reversed(_ROUNDS))
+
+    def _feistel(self, block: bytes, rounds: Iterable[int]) -> bytes:
+        if self.first is self:
+            return block
+        left, right = int.from_bytes(block[:6]), int.from_bytes(block[6:])
+        for number in rounds:
+            left, right = right, left ^ int.from_bytes(_mac(self._secret, b"wrap", f"{number} {right}")[:6])
+        return right.to_bytes(6) + left.to_bytes(6)
 
     def name_check(self, name: str) -> str:
         return _mac(self._secret, b"name", name)[:4].hex()
 
     def export(self, name: str) -> str:
         """A `HUSHTRACE_KEY` that serves this tenant alone."""
-        return f"htk_{self.tenant_hash}_{self.key_id}_{self._secret.hex()}_{self.name_check(name)}"
+        anchor = "" if self.first is self else f"_{self.first.key_id}_{self.first._secret.hex()}"
+        return f"htk_{self.tenant_hash}_{self.key_id}_{self._secret.hex()}_{self.name_check(name)}{anchor}"
+
+
+def _id(root: bytes) -> str:
+    return _mac(root, b"id", "")[:3].hex()
+
+
+def _rotated(secret: str, anchor: bytes) -> tuple[str, bytes]:
+    """The id and root of a later key. Both depend on its anchor, so a slip anywhere in it shows."""
+    root = _mac(anchor, b"rotated", secret)
+    return _id(root), root
+
+
+def _roots(secret: str) -> tuple[bytes, bytes]:
+    """A key's own root, and the anchor."""
+    if _EXPORTED.fullmatch(secret):
+        raise ConfigurationError("HUSHTRACE_KEY is one tenant's key; servers and workers need the root key")
+    if not secret.startswith("htr_"):
+        return (root := blake2s(secret.encode()).digest()), root
+    if parts := _ROTATED.fullmatch(secret):
+        key_id, root = _rotated(parts[2], anchor := bytes.fromhex(parts[3]))
+        if key_id == parts[1]:
+            return root, anchor
+    raise ConfigurationError("A key that starts with htr_ is cut short or mistyped; copy it again")
+
+
+def id_of(secret: str) -> str:
+    return _id(_roots(secret)[0])
 
 
 class Keyring:
-    """Every tenant's key, derived from the root secret."""
+    """Every tenant's key, derived from the current root secret and from the older ones still held."""
 
-    def __init__(self, secret: str) -> None:
-        if _EXPORTED.fullmatch(secret):
-            raise ConfigurationError(
-                "HUSHTRACE_KEY is one tenant's key; servers and workers need the root key"
+    def __init__(self, secret: str, old: Iterable[str] = ()) -> None:
+        self._anchor = _roots(secret)[1]
+        self.first_id = _id(self._anchor)
+        self._naming = _mac(self._anchor, b"anchor", "")
+        self._identity = blake2s(key=self._naming, person=b"identity", digest_size=12)
+        self.hold(secret, old)
+
+    @classmethod
+    def load(cls, settings: Settings) -> Self:
+        return cls(settings.secret("key"), settings.old_keys)
+
+    def hold(self, secret: str, old: Iterable[str]) -> None:
+        """Use these keys from now on. They must have this keyring's anchor."""
+        given = [_roots(text) for text in (secret, *old)]
+        if any(anchor != self._anchor for _, anchor in given):
+            raise ConfigurationError("HUSHTRACE_OLD_KEYS holds a key that HUSHTRACE_KEY was not rotated from")
+        roots = {_id(root): root for root, _ in given} | {self.first_id: self._anchor}
+
+        @lru_cache(4096)
+        def every(tenant_hash: str) -> tuple[TenantKey, ...]:
+            first = TenantKey(tenant_hash, self.first_id, _mac(self._anchor, b"key", tenant_hash))
+            return tuple(
+                first
+                if id == self.first_id
+                else TenantKey(tenant_hash, id, _mac(root, b"key", tenant_hash), first)
+                for id, root in roots.items()
             )
-        self._root = blake2s(secret.encode()).digest()
-        self.key_id = _mac(self._root, b"id", "")[:3].hex()
-        # Tenants' pseudonyms and row ids come from the anchor, so that they can outlive a key.
-        self._anchor = _mac(self._root, b"anchor", "")
-        self._identity = blake2s(key=self._anchor, person=b"identity", digest_size=12)
-        self.by_hash = lru_cache(4096)(self._by_hash)
+
+        self._every = every
+        self.key_ids = tuple(roots)
+        """The current key's first. The anchor's is always among them."""
+        self.key_id = self.key_ids[0]
+
+    def new_secret(self, taken: Iterable[str] = ()) -> str:
+        """A root secret to rotate to, whose id is neither held nor `taken`."""
+        used = {*self.key_ids, *taken}
+        while True:
+            key_id, _ = _rotated(secret := secrets.token_hex(32), self._anchor)
+            if key_id not in used:
+                return f"htr_{key_id}_{secret}_{self._anchor.hex()}"
+
+    def by_hash(self, tenant_hash: str) -> TenantKey:
+        return self._every(tenant_hash)[0]
 
     def tenant(self, name: str | None = None) -> TenantKey:
-        return self.by_hash(f"t:{_mac(self._anchor, b'tenant', name or DEFAULT_TENANT)[:8].hex()}")
+        return self.by_hash(self._tenant_hash(name))
 
     def resolve(self, tenant: str | None) -> str:
         """The pseudonym of a tenant given by name or, in any producer's format, by pseudonym."""
-        return tenant if tenant and _PSEUDONYM.fullmatch(tenant) else self.tenant(tenant).tenant_hash
+        return tenant if tenant and _PSEUDONYM.fullmatch(tenant) else self._tenant_hash(tenant)
 
-    def _by_hash(self, tenant_hash: str) -> TenantKey:
-        return TenantKey(tenant_hash, self.key_id, _mac(self._root, b"key", tenant_hash))
+    def _tenant_hash(self, name: str | None) -> str:
+        return f"t:{_mac(self._naming, b'tenant', name or DEFAULT_TENANT)[:8].hex()}"
+
+    def _families(self, tenant_hash: str) -> list[tuple[TenantKey, ...]]:
+        """An agent that names no tenant uses the default tenant's key, whichever tenant its token has."""
+        return [self._every(tenant) for tenant in dict.fromkeys((tenant_hash, self._tenant_hash(None)))]
+
+    def keys(self, tenant_hash: str) -> list[TenantKey]:
+        """Every key held that may have made a pseudonym or digest in this tenant's rows."""
+        return [key for family in self._families(tenant_hash) for key in family]
+
+    def subjects(self, tenant_hash: str, raw_id: str) -> list[str]:
+        """The pseudonyms that a user's id may have in this tenant, under every key held."""
+        return [key.subject(raw_id) for key in self.keys(tenant_hash)]
+
+    def aliases(self, tenant_hash: str, pseudonym: str) -> list[str]:
+        """A pseudonym, then those that the same user may have under the other keys held."""
+        found = [pseudonym]
+        if len(self.key_ids) > 1 and _SUBJECT.fullmatch(pseudonym):
+            for family in self._families(tenant_hash):
+                cores = [key.unwrap(pseudonym) for key in family if key.key_id == pseudonym[2:8]]
+                found += [key.wrap(core) for core in cores for key in family]
+        return list(dict.fromkeys(found))
 
     def identity(self, data: bytes) -> str:
         """A stable id for a row, from which its source cannot be guessed."""
@@ -78,8 +188,9 @@ class SingleTenant:
     """The keyring of an agent that was given one tenant's key in place of the root secret."""
 
     def __init__(self, exported: re.Match[str]) -> None:
-        tenant_hash, self.key_id, secret, self._check = exported.groups()
-        self._key = TenantKey(tenant_hash, self.key_id, bytes.fromhex(secret))
+        tenant_hash, self.key_id, secret, self._check, first_id, anchor = exported.groups()
+        first = TenantKey(tenant_hash, first_id, bytes.fromhex(anchor)) if anchor else None
+        self._key = TenantKey(tenant_hash, self.key_id, bytes.fromhex(secret), first)
 
     def tenant(self, name: str | None = None) -> TenantKey:
         """Raises `LookupError` for another tenant's name."""

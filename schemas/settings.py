@@ -31,6 +31,8 @@ class Settings(BaseModel):
     url: str = Field("http://127.0.0.1:4318", pattern=r"^https?://[^/\s]+")
     token: str | None = Field(None, pattern=r"^[!-~]+$", repr=False)
     key: str | None = Field(None, min_length=32, repr=False)
+    old_keys: _Words = Field((), repr=False)
+    """Keys that were rotated out, which servers and workers hold so that look-ups span them."""
     data: Path = Field(default_factory=lambda: user_data_path("hushtrace"))
 
     capture: Literal["metadata", "summary"] = "metadata"
@@ -101,7 +103,10 @@ class Settings(BaseModel):
     def _with_stored_secrets(self) -> Self:
         missing = [name for name in _SECRETS if getattr(self, name) is None]
         found = [name for name in missing if os.access(self.data / name, os.R_OK)]
-        return self.model_copy(update={name: (self.data / name).read_text().strip() for name in found})
+        stored: dict[str, Any] = {name: (self.data / name).read_text().strip() for name in found}
+        if "key" in stored and os.access(self.data / "old_keys", os.R_OK):
+            stored["old_keys"] = (*self.old_keys, *(self.data / "old_keys").read_text().split())
+        return self.model_copy(update=stored)
 
     def secret(self, name: Literal["token", "key"]) -> str:
         """The token or the key, for code that cannot work without it."""
