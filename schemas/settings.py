@@ -65,6 +65,8 @@ class Settings(BaseModel):
     clickhouse: str | None = Field(None, pattern=r"^https?://[^/\s]+", repr=False)
     database: str = Field("hushtrace", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     replicated: bool = False
+    archive: str | None = Field(None, pattern=r"^(s3://.+|[^:]+)$", repr=False)
+    """Where old runs' events go: a folder, or `s3://bucket/prefix`."""
 
     kafka: str | None = None
     topic: str = Field("hushtrace.events", pattern=r"^[A-Za-z0-9._-]{1,200}$")
