@@ -10,6 +10,7 @@ from tests.services.clickhouse import ClickHouseServer
 from tests.services.kafka import KafkaCluster
 from tests.services.postgres import postgres_server
 from tests.services.process import ServiceMissing
+from tests.services.s3 import s3_server
 from tests.services.server import Server
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -73,6 +74,13 @@ def postgres():
     """A PostgreSQL URL with no database, shared by all tests: create a database of your own."""
     with postgres_server() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """An S3 server, shared by all tests: `s3.place()` is a new, empty place for a `Folder`."""
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
