@@ -8,6 +8,8 @@ from clickhouse_connect.driver import Client
 from hushtrace.schemas.settings import ConfigurationError, Settings
 
 OLDEST_SERVER = "25.8"
+RESTORING = "restore_in_progress"
+"""A view that exists from a restore's first change to its last."""
 # A part that was rewritten without its erased rows leaves the disk within seconds.
 _CLEANUP = (
     "old_parts_lifetime = 1, cleanup_delay_period = 1, max_cleanup_delay_period = 2, "
@@ -33,7 +35,7 @@ def migrations() -> dict[int, str]:
     return dict(sorted((int(script.name[:4]), script.read_text()) for script in scripts))
 
 
-def migrate(client: Client, settings: Settings) -> None:
+def migrate(client: Client, settings: Settings, restoring: int | None = None) -> None:
     if not client.min_version(OLDEST_SERVER):
         raise ConfigurationError(
             f"ClickHouse {client.server_version} is too old; Hushtrace needs {OLDEST_SERVER} or later"
@@ -41,6 +43,11 @@ def migrate(client: Client, settings: Settings) -> None:
     if not client.command(f"EXISTS DATABASE {settings.database}"):
         client.command(f"CREATE DATABASE IF NOT EXISTS {settings.database} ENGINE = Atomic")
     client.database = settings.database
+    if restoring is None and client.command(f"EXISTS TABLE {RESTORING}"):
+        raise ConfigurationError(
+            "A restore of this store has not finished, so it may lack data or hold some that was erased; "
+            "run `hushtrace restore` again"
+        )
     _run(client, _HISTORY, settings)
     applied, scripts = int(str(client.command("SELECT max(number) FROM schema_migrations"))), migrations()
     if applied > max(scripts):
@@ -49,7 +56,7 @@ def migrate(client: Client, settings: Settings) -> None:
             f"{max(scripts)}); upgrade Hushtrace"
         )
     for number, script in scripts.items():
-        if number > applied:
+        if number > applied and (restoring is None or number <= restoring):
             _run(client, script, settings)
             if number == max(scripts):
                 _run(client, (files("hushtrace.sinks") / "views.sql").read_text(), settings)

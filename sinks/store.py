@@ -45,12 +45,16 @@ class Store:
         """Connect and migrate. Raises `ConfigurationError` for a store that this release cannot use."""
         store = cls(settings)
         try:
-            with store._translated():
-                migrate(store._first, settings)
+            store.migrate()
         except BaseException:
             store.close()
             raise
         return store
+
+    def migrate(self, restoring: int | None = None) -> None:
+        """A restore gives the schema number at which to stop."""
+        with self._translated():
+            migrate(self._first, self.settings, restoring)
 
     @property
     def version(self) -> str:
@@ -73,6 +77,22 @@ class Store:
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = self.arrow(sql, parameters).to_pylist()
         return rows
+
+    def blocks(self, sql: str) -> Iterator[Sequence[Sequence[Any]]]:
+        """A result of any size, a few thousand rows at a time, as columns. Strings come as bytes."""
+        limits = {"max_block_size": 8192, "max_threads": 2}
+        with (
+            self._translated(),
+            self.client() as client,
+            client.query_column_block_stream(sql, None, limits, {"String": "bytes"}) as stream,
+        ):
+            yield from stream
+
+    def insert_binary(self, table: str, columns: Sequence[str], rows: bytes) -> None:
+        """Rows in ClickHouse's RowBinary format, which may set materialized columns too."""
+        settings = _INSERT | {"insert_allow_materialized_columns": 1}
+        with self._translated(), self.client() as client:
+            client.raw_insert(table, columns, rows, settings, "RowBinary")
 
     def command(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
         with self._translated(), self.client() as client:

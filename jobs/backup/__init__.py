@@ -1,0 +1,1 @@
+"""Backups, and restores that bring back nothing that was erased."""
