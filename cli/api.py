@@ -27,12 +27,12 @@ def segment(text: str) -> str:
 
 
 class Api:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, read_seconds: float | None = 120) -> None:
         import urllib3
 
         self.url = url.rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"}
-        self._pool = urllib3.PoolManager(timeout=urllib3.Timeout(connect=5, read=120))
+        self._pool = urllib3.PoolManager(timeout=urllib3.Timeout(connect=5, read=read_seconds))
 
     @classmethod
     def configured(cls) -> Self:
