@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from hushtrace.jobs.retention.policy import Purpose
 from hushtrace.processors.unlinking import unlink_stored
+from hushtrace.sinks.archive import Archive
 from hushtrace.sinks.removal import DataStore, Table, Targets
 from hushtrace.sinks.store import Store
 
@@ -13,6 +15,23 @@ NOT_STORES = {
     "schema_migrations": "Numbers and dates",
 }
 """The tables that no store answers for, each with the reason."""
+
+EXPIRES_WITH: dict[str, tuple[Purpose, ...]] = {
+    "ledger_rows": ("traces",),
+    "event_rows": ("traces",),
+    "finding_rows": ("traces",),
+    "score_rows": ("traces",),
+    "review_rows": ("traces",),
+    "dead_letters": ("diagnostics",),
+    "audit_log": ("traces",),
+    # A quota stands until it is deleted.
+    "control": (),
+    "archive": ("traces",),
+    "vault": ("fixtures", "traces"),
+    "exports": ("traces",),
+    "run_rows": ("traces",),
+}
+"""Every store, with the purposes whose expiry calls its `remove`. With none, only erasure does."""
 
 
 @dataclass(frozen=True)
@@ -66,5 +85,6 @@ def stores(store: Store) -> list[DataStore]:
         Table(store, "dead_letters", tenant="''", run="''"),
         _audit_log(store),
         _control(store),
+        Archive(store),
         Table(store, "run_rows", time="least(last_event_at, received_at)"),
     ]

@@ -1,8 +1,9 @@
-"""Per-run state in bounded memory, rebuilt from ClickHouse when a run is met mid-way."""
+"""Per-run state in bounded memory, rebuilt from ClickHouse and the archive when a run is met mid-way."""
 
+import logging
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -13,9 +14,12 @@ from hushtrace.processors.fold import fold
 from hushtrace.processors.ledger import WAIVED, Charge, Selection
 from hushtrace.processors.runs import Run, RunKey
 from hushtrace.rules.policy import Declaration, Declarations
+from hushtrace.sinks.archive import Archive, ArchiveDamaged
 from hushtrace.sinks.columns import rows
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
+
+log = logging.getLogger(__name__)
 
 MAX_WEIGHT = 1_200_000
 """Events that open runs may hold in memory, at about 400 bytes each. A run itself weighs ten."""
@@ -52,6 +56,7 @@ class RunMemory:
 
     def __init__(self, store: Store, identity: Callable[[bytes], str], prices: Prices) -> None:
         self._store, self._identity, self._prices = store, identity, prices
+        self._archive = Archive(store)
         self._repriced = self._declared = 0
         self.tools: Declarations = {}
         """What is declared of tools, as of the last `take`."""
@@ -83,7 +88,7 @@ class RunMemory:
                     stale[key] = run
             runs[key] = run
         if stale:
-            self._rebuild(stale)
+            self._rebuild(stale, versions=stored)
         return runs
 
     def give_back(self, runs: Collection[Run]) -> None:
@@ -116,13 +121,21 @@ class RunMemory:
             for row in Control(self._store).read("tool")["tool"].values()
         }
 
-    def _rebuild(self, runs: dict[RunKey, Run], repricing: Selection | None = None) -> None:
+    def _rebuild(
+        self,
+        runs: dict[RunKey, Run],
+        repricing: Selection | None = None,
+        versions: Mapping[RunKey, int] | None = None,
+    ) -> None:
         unused = "attributes, resources, media, input_excerpt, output_excerpt, reasoning_excerpt"
         claims = "mapFilter((k, v) -> verdict = 'fail', claims) AS claims"
         sql = f"SELECT * EXCEPT ({unused}) REPLACE ({claims}) FROM event_rows FINAL WHERE {_OF_RUNS}"
-        events = self._store.arrow(sql, _bind(runs))
+        events = self._with_archived(self._store.arrow(sql, _bind(runs)), runs)
+        # A run that has lost events must not withdraw the charges and findings that came of them.
+        counts = Counter(rows(events, "tenant_hash", "run_id") if events else ())
+        whole = {key: run for key, run in runs.items() if counts[key] >= (versions or {}).get(key, 0)}
         charged: dict[tuple[str, ...], bool] = {}
-        for run, row in self._derived("ledger_rows", runs, f"(NOT deleted OR source = '{WAIVED}')"):
+        for run, row in self._derived("ledger_rows", whole, f"(NOT deleted OR source = '{WAIVED}')"):
             charge = Charge(**row)._replace(units=tuple(row["units"]))
             if charge.kind == "tool":
                 charged[(*run.key, charge.span_id)] = not charge.deleted
@@ -132,8 +145,19 @@ class RunMemory:
             run.ledger.repricing = repricing
         if events:
             fold(self._marked(events, charged, repricing), runs, self._prices, self.tools)
-        for run, row in self._derived("finding_rows", runs):
+        for run, row in self._derived("finding_rows", whole):
             run.findings.restore(Finding(**row))
+
+    def _with_archived(self, hot: pa.Table, keys: Collection[RunKey]) -> pa.Table:
+        try:
+            archived = self._archive.events(keys)
+        except ArchiveDamaged as error:
+            # Waiting would stop every tenant's events.
+            log.warning("A late event is stored without updating its run: %s", error)
+            return hot
+        return (
+            pa.concat_tables([hot, archived.select(hot.column_names).cast(hot.schema)]) if archived else hot
+        )
 
     def _marked(
         self, events: pa.Table, charged: dict[tuple[str, ...], bool], repricing: Selection | None

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from hushtrace.queries.alignment import Aligner, Node
+from hushtrace.queries.archived import Views
 from hushtrace.queries.results import Run, RunDetail
 from hushtrace.queries.scope import Scope
 from hushtrace.sinks.store import Store
@@ -56,9 +57,10 @@ class _Side:
 
     def __init__(self, store: Store, run: RunDetail) -> None:
         scope, ids = Scope(run.tenant_hash), list({span.run_id for span in run.spans})
+        views = Views(store, scope, [(run.tenant_hash, id) for id in ids])
 
         def read(columns: str, view: str, condition: str = "1") -> list[dict[str, Any]]:
-            sql = f"SELECT {columns} FROM {scope.rows(view)} WHERE run_id IN {{ids:Array(String)}}"
+            sql = f"SELECT {columns} FROM {views.rows(view)} WHERE run_id IN {{ids:Array(String)}}"
             return store.query(f"{sql} AND {condition}", scope.parameters | {"ids": ids})
 
         rows = read(f"run_id, kind, span_id, tool_version, {', '.join(_FACTS)}", "agent_spans")

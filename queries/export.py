@@ -15,6 +15,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from hushtrace.queries.archived import Views
 from hushtrace.queries.scope import Scope
 from hushtrace.queries.tree import Row
 from hushtrace.sinks.store import Store
@@ -84,7 +85,8 @@ def page(store: Store, scope: Scope, run_ids: Sequence[str] = (), after: str = "
     )
     fitting = sum(total < PAGE_EVENTS for total in accumulate(run["events"] for run in found))
     runs = found[: min(fitting + 1, PAGE_RUNS)]
-    related = [_by_run(store, scope, runs, *source) for source in _SOURCES]
+    views = Views(store, scope, [(run["tenant_hash"], run["run_id"]) for run in runs])
+    related = [_by_run(store, scope, runs, views.rows(view), *rest) for view, *rest in _SOURCES]
     traces = [_trace(run, *(rows[_key(run)] for rows in related)) for run in runs]
     return Page(
         runs=len(runs),
@@ -98,10 +100,10 @@ def _key(row: Row) -> str:
 
 
 def _by_run(
-    store: Store, scope: Scope, runs: list[Row], view: str, columns: str, where: str
+    store: Store, scope: Scope, runs: list[Row], source: str, columns: str, where: str
 ) -> dict[str, list[Row]]:
     grouped: dict[str, list[Row]] = defaultdict(list)
-    sql = f"""SELECT {columns} FROM {scope.rows(view)}
+    sql = f"""SELECT {columns} FROM {source}
         WHERE run_id IN {{ids:Array(String)}} AND ({where}) ORDER BY span_id"""
     for row in store.query(sql, scope.parameters | {"ids": [run["run_id"] for run in runs]}):
         grouped[_key(row)].append(row)

@@ -8,6 +8,7 @@ from typing import Any
 from hushtrace.pricing.rate_card import RateCard
 from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey
 from hushtrace.privacy.redaction import Redactor
+from hushtrace.queries.archived import Views
 from hushtrace.queries.costs import TOTALS, costs, wasted
 from hushtrace.queries.free_sql import run_read_only
 from hushtrace.queries.results import Cost, Finding, Run, RunDetail
@@ -30,7 +31,7 @@ class Queries:
         self, scope: Scope, subject: str | None = None, limit: int = 50, wanted: RunFilter | None = None
     ) -> list[Run]:
         """Runs that began in the scope, newest first. `subject` is a user's id or its pseudonym."""
-        subjects = [] if subject is None else [subject, *(key.subject(subject) for key in self._keys(scope))]
+        subjects = [] if subject is None else self._pseudonyms(scope, subject)
         found, values = matching(scope, wanted or RunFilter(), partial(self._stored, scope))
         rows = self._read(
             scope,
@@ -53,9 +54,10 @@ class Queries:
             raise QueryError("Several tenants have a run with this id; name the tenant")
         scope = Scope(found[0].tenant_hash)
         family = self._family(scope, found[0])
+        views = Views(self._store, scope, [(run.tenant_hash, run.run_id) for run in family.values()])
         spans = self._read(
             scope,
-            f"SELECT {_SPAN_COLUMNS} FROM {scope.rows('agent_spans')} WHERE {_OF_RUNS} "
+            f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} WHERE {_OF_RUNS} "
             "ORDER BY started_at, step, attempt, span_id",
             ids=list(family),
         )
@@ -92,10 +94,20 @@ class Queries:
     def _read(self, scope: Scope, sql: str, **parameters: Any) -> list[Row]:
         return self._store.query(sql, scope.parameters | parameters)
 
-    def _keys(self, scope: Scope) -> list[TenantKey]:
-        """The keys that may have hidden an id: each tenant's, and the default tenant's."""
-        tenants = self._read(scope, f"SELECT DISTINCT tenant_hash FROM {scope.rows('run_rows')}")
-        return [self._keyring.tenant(), *(self._keyring.by_hash(row["tenant_hash"]) for row in tenants)]
+    def _tenants(self, scope: Scope) -> list[str]:
+        rows = self._read(scope, f"SELECT DISTINCT tenant_hash FROM {scope.rows('run_rows')}")
+        return [row["tenant_hash"] for row in rows]
+
+    def _keys(self, scope: Scope) -> set[TenantKey]:
+        """The keys that may have hidden an id."""
+        return {key for tenant in self._tenants(scope) for key in self._keyring.keys(tenant)}
+
+    def _pseudonyms(self, scope: Scope, subject: str) -> list[str]:
+        """What a user's id, or one of their pseudonyms, may be stored as."""
+        found = {subject}
+        for tenant in self._tenants(scope):
+            found.update(self._keyring.subjects(tenant, subject), self._keyring.aliases(tenant, subject))
+        return list(found)
 
     def _stored(self, scope: Scope, field: str, value: str) -> set[str]:
         """The forms in which redaction may have kept a value."""

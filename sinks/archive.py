@@ -119,6 +119,18 @@ class Archive:
             pass
         self._delete_retired()
 
+    def give_up(self, name: str) -> bool:
+        """Forget a file that is lost, so that removal can go on. False unless it is indexed and unreadable."""
+        if not self._store.query("SELECT 1 FROM archive_rows WHERE file = {name:String}", {"name": name}):
+            return False
+        try:
+            self._read(name)
+        except ArchiveDamaged:
+            self._retire([name])
+            self._delete_retired()
+            return True
+        return False
+
     def _merge(self, names: list[str]) -> bool:
         """Whether these files had an event in common, and have been replaced."""
         copies = [self._read(name) for name in names]
@@ -203,9 +215,8 @@ def _distinct(tables: list[pa.Table]) -> pa.Table:
 
 
 def _index_rows(events: pa.Table, name: str) -> list[dict[str, Any]]:
-    ages = events.select(_KEY).append_column(
-        "age", pc.min_element_wise(events["time"], events["received_at"])
-    )
+    early = pc.less(events["time"], events["received_at"])
+    ages = events.select(_KEY).append_column("age", pc.if_else(early, events["time"], events["received_at"]))
     runs = ages.group_by(_KEY[:2]).aggregate([("age", "max"), ("event_id", "count")])
     named = runs.rename_columns({"age_max": "time", "event_id_count": "events"})
     return [run | {"file": name} for run in named.to_pylist()]

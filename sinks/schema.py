@@ -35,6 +35,11 @@ def migrations() -> dict[int, str]:
     return dict(sorted((int(script.name[:4]), script.read_text()) for script in scripts))
 
 
+def spans_of(events: str) -> str:
+    """The query behind `agent_spans`, over any source with the columns of `agent_events`."""
+    return Template((files("hushtrace.sinks") / "spans.sql").read_text()).substitute(events=events)
+
+
 def migrate(client: Client, settings: Settings, restoring: int | None = None) -> None:
     if not client.min_version(OLDEST_SERVER):
         raise ConfigurationError(
@@ -65,7 +70,9 @@ def migrate(client: Client, settings: Settings, restoring: int | None = None) ->
 
 def _run(client: Client, script: str, settings: Settings) -> None:
     engine = "ReplicatedReplacingMergeTree" if settings.replicated else "ReplacingMergeTree"
-    text = Template(script).substitute(engine=engine, settings=_TABLE_SETTINGS, cleanup=_CLEANUP)
+    text = Template(script).substitute(
+        engine=engine, settings=_TABLE_SETTINGS, cleanup=_CLEANUP, spans=spans_of("agent_events")
+    )
     for statement in text.split(";\n"):
         if statement.strip():
             client.command(statement)

@@ -1,0 +1,34 @@
+"""The views of events and spans, for a few runs whose events may be in the archive."""
+
+import base64
+from collections.abc import Collection
+
+from hushtrace.queries.scope import Scope
+from hushtrace.sinks.archive import Archive, RunKey, to_parquet
+from hushtrace.sinks.removal import literal, pairs
+from hushtrace.sinks.schema import spans_of
+from hushtrace.sinks.store import Store
+
+
+class Views:
+    """Stands in for a scope's `rows`. Choose rows by run: other runs' may be missing."""
+
+    def __init__(self, store: Store, scope: Scope, run_keys: Collection[RunKey]) -> None:
+        self._scope, self._sources = scope, dict[str, str]()
+        if not (archived := Archive(store).events(run_keys)):
+            return
+        columns = store.query(
+            """SELECT name, type FROM system.columns
+            WHERE database = currentDatabase() AND table = 'agent_events' ORDER BY position"""
+        )
+        structure = ", ".join(f"`{column['name']}` {column['type']}" for column in columns)
+        # The embedded engine takes no external data, so the rows travel in the query.
+        data = base64.b64encode(to_parquet(archived)).decode()
+        events = f"""(SELECT * FROM (
+            SELECT * FROM agent_events WHERE (tenant_hash, run_id) IN ({pairs(run_keys)})
+            UNION ALL SELECT * FROM format(Parquet, {literal(structure)}, base64Decode('{data}'))
+        ) LIMIT 1 BY tenant_hash, run_id, event_id)"""
+        self._sources = {"agent_events": events, "agent_spans": f"({spans_of(events)})"}
+
+    def rows(self, view: str) -> str:
+        return self._scope.rows(self._sources.get(view, view))
