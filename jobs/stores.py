@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hushtrace.jobs.retention.policy import Purpose
 from hushtrace.processors.unlinking import unlink_stored
 from hushtrace.sinks.archive import Archive
+from hushtrace.sinks.exports import Exports
 from hushtrace.sinks.removal import DataStore, Table, Targets
 from hushtrace.sinks.store import Store
 
@@ -86,5 +87,6 @@ def stores(store: Store) -> list[DataStore]:
         _audit_log(store),
         _control(store),
         Archive(store),
+        Exports(store),
         Table(store, "run_rows", time="least(last_event_at, received_at)"),
     ]

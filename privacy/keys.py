@@ -7,7 +7,7 @@ Subjects' pseudonyms and digests of content come from the current key.
 
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2s
 from typing import Self
@@ -107,6 +107,7 @@ class Keyring:
         self.first_id = _id(self._anchor)
         self._naming = _mac(self._anchor, b"anchor", "")
         self._identity = blake2s(key=self._naming, person=b"identity", digest_size=12)
+        self._pinned: dict[int, str] = {}
         self.hold(secret, old)
 
     @classmethod
@@ -145,6 +146,21 @@ class Keyring:
 
     def by_hash(self, tenant_hash: str) -> TenantKey:
         return self._every(tenant_hash)[0]
+
+    def pin(self, key_ids: Mapping[tuple[str, str], str]) -> None:
+        """Say which key each of these runs began with, by tenant and run id. The ids are not kept."""
+        self._pinned = {hash(run): key_id for run, key_id in key_ids.items()}
+
+    @property
+    def has_pins(self) -> bool:
+        return bool(self._pinned)
+
+    def for_run(self, tenant_hash: str, run_id: str) -> TenantKey:
+        """The key that a run began with, if it is pinned and still held; else the current one."""
+        keys = self._every(tenant_hash)
+        if pinned := self._pinned.get(hash((tenant_hash, run_id))):
+            return next((key for key in keys if key.key_id == pinned), keys[0])
+        return keys[0]
 
     def tenant(self, name: str | None = None) -> TenantKey:
         return self.by_hash(self._tenant_hash(name))

@@ -29,6 +29,8 @@ _marker = re.compile(MARKER)
 _half_marker = re.compile(r"\[[a-z_]{0,16}\Z")
 _personal_key = re.compile(PERSONAL_KEY)
 _number = re.compile(r"true|false|-?\d+(\.\d+)?(e[-+]\d+)?", re.ASCII)
+METADATA_ATTRIBUTE = f"^({DIGEST_FORMAT}|{MARKER}|{_number.pattern})$"
+"""The values that any attribute may have at the `metadata` level."""
 _label = re.compile(r"[\w.:/@+-]{1,128}", re.ASCII)
 _own_unit = re.compile("unit_[0-9a-f]{16}")
 _span_id = re.compile("[0-9a-f]{16}(?:[.][a-z0-9]{1,8})?")
@@ -140,15 +142,15 @@ class Redactor:
         try:
             return self._text(text, MAX_NAME)
         except Exception:
-            return _keyed(text, key) if field in _REQUIRED_NAMES else None
+            return _stand_in(text, key) if field in _REQUIRED_NAMES else None
 
     def _id(self, field: str, text: str, key: TenantKey) -> str:
         if (field in _SPAN_FIELDS and _span_id.fullmatch(text)) or self._harmless(text, MAX_ID, _not_id):
             return text
-        return _keyed(text, key)
+        return _stand_in(text, key)
 
     def _code(self, field: str, text: str, key: TenantKey) -> str:
-        return text if self._harmless(text, MAX_CODE, _not_code) else _keyed(text, key)
+        return text if self._harmless(text, MAX_CODE, _not_code) else _stand_in(text, key)
 
     def _pseudonym(self, field: str, text: str, key: TenantKey) -> str:
         return text if self._harmless(text, MAX_ID, _not_id, field) else key.subject(text)
@@ -176,7 +178,7 @@ class Redactor:
         return {
             name
             if _own_unit.fullmatch(name) or self._harmless(name, MAX_CODE, _not_code, "provider")
-            else f"unit_{_keyed(name, key)[-16:]}": count
+            else f"unit_{_stand_in(name, key)[-16:]}": count
             for name, count in given.items()
         }
 
@@ -209,3 +211,8 @@ def _spared(field: str, text: str) -> Collection[str]:
 
 def _keyed(text: str, key: TenantKey) -> str:
     return key.digest(text.encode(errors="surrogatepass"))
+
+
+def _stand_in(text: str, key: TenantKey) -> str:
+    """Rows are joined, charged and erased by these, so rotation must not change them."""
+    return _keyed(text, key.first)

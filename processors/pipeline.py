@@ -13,6 +13,7 @@ from hushtrace.processors.fold import fold, run_keys
 from hushtrace.processors.intake import Intake
 from hushtrace.processors.ledger import Selection
 from hushtrace.processors.memory import RunMemory
+from hushtrace.processors.open_runs import pin_open_runs
 from hushtrace.processors.runs import RunKey
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.columns import row_table
@@ -29,7 +30,9 @@ def tune_collector() -> None:
 
 class Pipeline:
     def __init__(self, store: Store, settings: Settings) -> None:
-        keyring = Keyring(settings.secret("key"))
+        self.keyring = keyring = Keyring.load(settings)
+        if len(keyring.key_ids) > 1:
+            pin_open_runs(store, keyring)
         self.store = store
         self.intake = Intake(keyring, Redactor(settings))
         self.prices = Prices(settings)

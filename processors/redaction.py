@@ -37,12 +37,19 @@ def redact_nested(
 def redact_columns(table: pa.Table, redactor: Redactor, keyring: Keyring) -> pa.Table:
     table = _redact_tenants(table, redactor, keyring)
     tenants = table["tenant_hash"]
-    for field in _TEXT.intersection(table.column_names) - {"tenant_hash"}:
+    # The run's id comes first, since its stored form chooses the key.
+    for field in sorted(_TEXT.intersection(table.column_names) - {"tenant_hash"}, key="run_id".__ne__):
         column = table[field].chunk(0)
         if suspects := _suspects(column, field, redactor):
             rows = pc.is_in(column, pa.array(suspects))
-            pairs = list(zip(column.filter(rows).to_pylist(), tenants.filter(rows).to_pylist(), strict=True))
-            clean = {pair: redactor.clean(field, pair[0], keyring.by_hash(pair[1])) for pair in set(pairs)}
+            owners = tenants.filter(rows).to_pylist()
+            keys = (
+                map(keyring.for_run, owners, table["run_id"].filter(rows).to_pylist())
+                if keyring.has_pins
+                else map(keyring.by_hash, owners)
+            )
+            pairs = list(zip(column.filter(rows).to_pylist(), keys, strict=True))
+            clean = {pair: redactor.clean(field, *pair) for pair in set(pairs)}
             column = pc.replace_with_mask(
                 column, rows, pa.array([clean[pair] for pair in pairs], pa.string())
             )

@@ -1,6 +1,6 @@
 """How much of each quota is spent, by the ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal, NamedTuple
@@ -11,6 +11,8 @@ from hushtrace.rules.budgets import Mode, Period, period_bounds
 from hushtrace.sinks.store import Store
 
 SPENDERS_PER_TENANT, SPENDERS = 10_000, 50_000
+Aliases = Callable[[str, str], list[str]]
+"""From a tenant and a pseudonym to the same user's pseudonyms under every key."""
 
 
 class Quota(BaseModel):
@@ -72,13 +74,17 @@ LIMIT {limit:UInt32}
 """
 
 
-def spending(store: Store, quotas: Sequence[Quota], now: datetime) -> list[Spend]:
+def spending(store: Store, quotas: Sequence[Quota], now: datetime, aliases: Aliases) -> list[Spend]:
     """What is spent in the periods that hold `now`. Past the bounds, subjects with most left are omitted."""
     if not quotas:
         return []
     since, until = period_bounds(max(quota.period for quota in quotas), now)
     parameters = {
-        "quotas": [(q.id, q.tenant_hash, q.subject, q.period, q.measure, f"{q.limit:f}") for q in quotas],
+        "quotas": [
+            (q.id, q.tenant_hash, subject, q.period, q.measure, f"{q.limit:f}")
+            for q in quotas
+            for subject in aliases(q.tenant_hash, q.subject)
+        ],
         "tenants": list({quota.tenant_hash for quota in quotas}),
         "day": int(period_bounds("day", now)[0].timestamp()),
         "since": int(since.timestamp()),
@@ -86,4 +92,20 @@ def spending(store: Store, quotas: Sequence[Quota], now: datetime) -> list[Spend
         "per_tenant": SPENDERS_PER_TENANT,
         "limit": SPENDERS,
     }
-    return [Spend(*row.values()) for row in store.query(_SPENDING, parameters)]
+    spends = [Spend(*row.values()) for row in store.query(_SPENDING, parameters)]
+    return _by_user(spends, {quota.id: quota.tenant_hash for quota in quotas}, aliases)
+
+
+def _by_user(spends: list[Spend], tenants: dict[str, str], aliases: Aliases) -> list[Spend]:
+    """Add up what one user spent under several keys, under the pseudonym that they stopped using first."""
+    merged: dict[tuple[str, str], Spend] = {}
+    for spend in sorted(spends, key=lambda spend: spend.time):
+        slots = [(spend.quota, alias) for alias in aliases(tenants[spend.quota], spend.subject)]
+        if earlier := next((merged[slot] for slot in slots if slot in merged), None):
+            spend = (spend if spend.run_id else earlier)._replace(
+                subject=earlier.subject,
+                amount=earlier.amount + spend.amount,
+                unknown_calls=earlier.unknown_calls + spend.unknown_calls,
+            )
+        merged[spend.quota, spend.subject] = spend
+    return list(merged.values())

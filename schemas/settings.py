@@ -62,6 +62,9 @@ class Settings(BaseModel):
     webhook_rules: _Words = ("alert",)
     """The rules whose findings go to the webhook."""
 
+    exports: str | None = Field(None, repr=False)
+    """Where managed exports are kept: a folder or `s3://bucket/prefix`. By default, in the data folder."""
+
     clickhouse: str | None = Field(None, pattern=r"^https?://[^/\s]+", repr=False)
     database: str = Field("hushtrace", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     replicated: bool = False

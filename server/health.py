@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 
+from hushtrace.jobs.keys import missing_keys
 from hushtrace.server.access import Anyone, UnboundReader, public
 from hushtrace.server.directory import Role
 from hushtrace.server.services import Server, Services
@@ -26,6 +27,10 @@ class Status(BaseModel):
     version: str
     store_version: str
     key_id: str
+    old_key_ids: list[str] = []
+    missing_keys: dict[str, list[str]] = Field(
+        default={}, description="By tenant: keys of stored pseudonyms, not held"
+    )
     role: Role
     tenant: str | None
     kafka: bool
@@ -60,6 +65,7 @@ async def read_status(caller: Anyone, server: Server) -> Status:
         version=VERSION,
         store_version=server.store.version,
         key_id=server.keyring.key_id,
+        old_key_ids=list(server.keyring.key_ids[1:]),
         role=caller.role,
         tenant=caller.tenant,
         kafka=bool(server.settings.kafka),
@@ -73,6 +79,8 @@ async def _probe_store(server: Services, status: Status) -> None:
     counting = asyncio.to_thread(server.store.query, "SELECT count() AS n FROM dead_letters FINAL")
     try:
         status.dead_letters = (await asyncio.wait_for(counting, PROBE_SECONDS))[0]["n"]
+        finding = asyncio.to_thread(missing_keys, server.store, server.keyring)
+        status.missing_keys = await asyncio.wait_for(finding, PROBE_SECONDS)
     except (StoreUnavailable, TimeoutError) as error:
         status.problems.append(str(error) or "The store did not answer in time")
 

@@ -6,9 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from hushtrace.queries.quotas import Quota, Spend, spending
+from hushtrace.queries.quotas import Aliases, Quota, Spend, spending
 from hushtrace.rules.budgets import Firing, period_bounds, plain, quota_scope
 from hushtrace.schemas.records import dumps
 
@@ -26,9 +27,14 @@ class Standing:
     """The rules at one moment: quotas with what was spent of them, modes, and declared tools."""
 
     def __init__(
-        self, quotas: list[Quota], spends: list[Spend], now: datetime, control: dict[str, dict[str, Any]]
+        self,
+        quotas: list[Quota],
+        spends: list[Spend],
+        now: datetime,
+        control: dict[str, dict[str, Any]],
+        aliases: Aliases,
     ) -> None:
-        self.quotas, self.now, self._control = quotas, now, control
+        self.quotas, self.now, self._control, self._aliases = quotas, now, control, aliases
         self.spends: dict[str, list[Spend]] = defaultdict(list)
         for spend in spends:
             self.spends[spend.quota].append(spend)
@@ -38,7 +44,7 @@ class Standing:
         """What producers of one tenant, or with None of all, must enforce."""
         if tenant_hash not in self._answers:
             chosen = (q for q in self.quotas if q.mode == "enforce" and tenant_hash in (None, q.tenant_hash))
-            quotas = list(map(self._shown, chosen))
+            quotas = [shown for quota in chosen for shown in self._shown(quota)]
             modes = self._rows("mode", tenant_hash, "rule", "profile", "mode")
             tools = self._rows("tool", tenant_hash, "tool", "polling", "needs_decision")
             answer = {"tenant_hash": tenant_hash, "quotas": quotas, "modes": modes, "tools": tools}
@@ -52,11 +58,18 @@ class Standing:
             if row and (not row["tenant_hash"] or tenant_hash in (None, row["tenant_hash"]))
         ]
 
-    def _shown(self, quota: Quota) -> dict[str, Any]:
+    def _shown(self, quota: Quota) -> Iterator[dict[str, Any]]:
+        """A producer knows a user by one key's pseudonym, so each key's is given."""
         since, until = period_bounds(quota.period, self.now)
-        spent = {spend.subject: plain(spend.amount) for spend in self.spends[quota.id]}
+        spent = {
+            alias: plain(spend.amount)
+            for spend in self.spends[quota.id]
+            for alias in self._aliases(quota.tenant_hash, spend.subject)
+        }
         terms = quota.model_dump(mode="json", exclude={"tenant"})
-        return terms | {"since": since, "until": until, "spent": spent}
+        for number, subject in enumerate(self._aliases(quota.tenant_hash, quota.subject)):
+            whose = {"id": f"{quota.id}.{subject}", "subject": subject} if number else {}
+            yield terms | whose | {"since": since, "until": until, "spent": spent}
 
     def reached(self) -> Iterator[tuple[Quota, Spend]]:
         for quota in self.quotas:
@@ -87,7 +100,8 @@ class QuotaWatch:
     def _read(self) -> Standing:
         quotas, now = self.stored(), datetime.now(UTC)
         control = self._services.control.read("mode", "tool")
-        return Standing(quotas, spending(self._services.store, quotas, now), now, control)
+        aliases = cache(self._services.keyring.aliases)
+        return Standing(quotas, spending(self._services.store, quotas, now, aliases), now, control, aliases)
 
     async def follow(self) -> None:
         """Keep reading until cancelled."""

@@ -56,8 +56,9 @@ async def set_quota(wanted: QuotaRequest, caller: Admin, server: Server) -> Quot
     async with server.quotas.changing:
         stored = await asyncio.to_thread(server.quotas.stored)
         own = {(q.subject, q.period, q.measure): q.id for q in stored if q.tenant_hash == quota.tenant_hash}
-        if (slot := (quota.subject, quota.period, quota.measure)) in own:
-            quota.id = own[slot]
+        aliases = server.keyring.aliases(quota.tenant_hash, quota.subject)
+        if slots := own.keys() & {(subject, quota.period, quota.measure) for subject in aliases}:
+            quota.id = own[slots.pop()]
         elif len(own) >= MAX_QUOTAS_PER_TENANT or len(stored) >= MAX_QUOTAS:
             bounds = f"{MAX_QUOTAS_PER_TENANT} for a tenant and {MAX_QUOTAS:,} in all"
             raise HTTPException(422, f"There is room for no more quotas ({bounds}); use one for each subject")

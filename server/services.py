@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from hushtrace.privacy.keys import Keyring
+from hushtrace.jobs.rotation import Keys
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors.pipeline import Batch, Pipeline
 from hushtrace.producers.otel.mapping import SpanMapper
@@ -26,11 +26,12 @@ from hushtrace.sinks.store import Store
 class Services:
     def __init__(self, settings: Settings, store: Store, pipeline: Pipeline) -> None:
         self.settings, self.store, self.pipeline = settings, store, pipeline
-        self.keyring = Keyring(settings.secret("key"))
+        self.keyring = pipeline.keyring
         self.redactor = Redactor(settings)
         self.mapper = SpanMapper(settings)
         self.queries = Queries(store, self.keyring, self.redactor)
         self.control = Control(store)
+        self.keys = Keys(store, self.keyring, settings)
         self.directory = Directory(self.control, self.keyring, settings)
         self.budget = Budget()
         self.metrics = Metrics(self.budget)

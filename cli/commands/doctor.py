@@ -1,12 +1,13 @@
 """Check each connection, and say what to fix."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import typer
 
 from hushtrace.cli.api import Api, Failure, load_settings
+from hushtrace.cli.commands.retention import NO_ARCHIVE
 from hushtrace.cli.options import Json
 from hushtrace.cli.output import Row, emit, table
 
@@ -64,16 +65,23 @@ def _server(settings: "Settings") -> Iterator[Check]:
         yield Check(stage, "failed", str(error))
         return
     yield Check(stage, "ok", f"role {status['role']}, for {status['tenant'] or 'every tenant'}")
-    yield _key(settings, status["key_id"])
+    yield _key(settings, status["key_id"], status["old_key_ids"])
+    for tenant, ids in status["missing_keys"].items():
+        fault = f"tenant {tenant} has pseudonyms made with {', '.join(ids)}, which the server lacks"
+        advice = "a user's id cannot find or erase those runs. Add the key to HUSHTRACE_OLD_KEYS, or erase by pseudonym"
+        yield Check("stored keys", "failed", f"{fault}, so {advice}")
     yield from _behind_server(status)
+    yield from _archive(api)
 
 
-def _key(settings: "Settings", expected: str) -> Check:
+def _key(settings: "Settings", expected: str, old: list[str]) -> Check:
     from hushtrace.privacy.keys import agent_keyring
 
     if not settings.key:
         return Check("key", "warning", "none here; the SDK needs HUSHTRACE_KEY, though reading does not")
-    if (key_id := agent_keyring(settings.key).key_id) != expected:
+    if (key_id := agent_keyring(settings.key).key_id) in old:
+        return Check("key", "warning", f"{key_id} was rotated out; set HUSHTRACE_KEY to key {expected}")
+    if key_id != expected:
         return Check(
             "key",
             "failed",
@@ -96,6 +104,13 @@ def _behind_server(status: Row) -> Iterator[Check]:
         yield Check("lag", "warning", f"{status['lag']:,} Kafka records wait; {advice}")
     elif status["lag"] == 0:
         yield Check("lag", "ok", "no Kafka records wait")
+
+
+def _archive(api: Api) -> Iterator[Check]:
+    # An ingest token may not ask.
+    with suppress(Failure):
+        if not api.get("retention")["archive"]:
+            yield Check("archive", "warning", NO_ARCHIVE)
 
 
 def _clickhouse(settings: "Settings") -> Check:

@@ -133,14 +133,14 @@ class SpanMapper:
         # The same request under the same parent is a retry if it follows a failure, and else a new call.
         request = span.scope if span.scope in ONE_CALL_SCOPES else facts.text("input")
         if request and span.parent_span_id:
-            call["call_id"] = key.digest(f"{span.parent_span_id} {request}".encode(errors="replace"))
+            call["call_id"] = key.first.digest(f"{span.parent_span_id} {request}".encode(errors="replace"))
         if usage:
             call["usage"] = usage | self._values.fields(key, {"service_tier": facts.text("service_tier")})
         return call
 
     def _tool(self, span: Span, facts: Facts, key: TenantKey) -> Event:
         """A name that may be content becomes a digest, so that two tools still differ."""
-        name = facts.text("tool") or _name(span, facts, TOOL) or key.digest(canonical(span.name) or b"")
+        name = facts.text("tool") or _name(span, facts, TOOL) or key.first.digest(canonical(span.name) or b"")
         call = {"event": "tool_call_completed", "tool": self._values.clean("tool", name, key) or UNNAMED}
         for field, fact in ("argument_digest", "arguments"), ("result_digest", "result"):
             value = next(facts.values(fact), None)

@@ -108,7 +108,7 @@ def _mapped(server: Services, span: Decoded, key: TenantKey) -> list[bytes] | Re
     if isinstance(span, Refused):
         return span
     try:
-        events = server.mapper.events(span, key)
+        events = server.mapper.events(span, server.keyring.for_run(key.tenant_hash, span.trace_id))
         if span.scope == export.SCOPE:
             events = [restored(event, span) for event in events]
         return [records.dumps(event) for event in events]

@@ -59,6 +59,9 @@ POLICY = {
     "POST /api/v1/alerts/test": ({"admin"}, False),
     "POST /api/v1/tools": ({"admin"}, True),
     "GET /api/v1/tools": (READERS, True),
+    "GET /api/v1/keys": ({"admin"}, False),
+    "POST /api/v1/keys": ({"admin"}, False),
+    "POST /api/v1/keys/{key_id}/retire": ({"admin"}, False),
     "GET /api/v1/audit": ({"admin"}, True),
 }
 
@@ -95,6 +98,7 @@ def world(server):
             "finding_id": server.get("findings", tenant=theirs)[0]["id"],
             "token_id": their_token["id"],
             "quota_id": quota["id"],
+            "key_id": "abcdef",
             "alert_id": alert["id"],
         },
         secrets=[theirs, run_id, "their.tool", their_token["id"], their_token["tenant_hash"]],
@@ -117,6 +121,7 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
         "POST /api/v1/quotas": QUOTA | {"tenant": tenant},
         "POST /api/v1/alerts": ALERT | {"tenant": tenant},
         "POST /api/v1/tools": {"tool": "declared", "tenant": tenant},
+        "POST /api/v1/keys/{key_id}/retire": {},
         "POST /api/v1/tenants": {"name": tenant},
         "POST /api/v1/tokens": {"role": "viewer", "tenant": tenant},
     }.get(route, {} if route in OTLP else None)

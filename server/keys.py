@@ -1,0 +1,39 @@
+"""The routes that rotate, list and retire keys."""
+
+from fastapi import APIRouter, HTTPException
+from pydantic import BaseModel, ConfigDict
+
+from hushtrace.jobs.rotation import Key, KeyRefused, Retirement, Rotation
+from hushtrace.server.access import UnboundAdmin
+from hushtrace.server.services import Server
+
+router = APIRouter(prefix="/api/v1", tags=["Keys"])
+
+
+class RetireRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    force: bool = False
+
+
+@router.get("/keys")
+def list_keys(caller: UnboundAdmin, server: Server) -> list[Key]:
+    """Each key's id and state, and how much stored data it made. No secrets."""
+    return server.keys.listed()
+
+
+@router.post("/keys")
+def rotate_key(caller: UnboundAdmin, server: Server) -> Rotation:
+    """Make a new key. The reply has its secret only if this server cannot put it to use itself."""
+    return server.keys.rotate(caller.id)
+
+
+@router.post("/keys/{key_id}/retire")
+def retire_key(key_id: str, wanted: RetireRequest, caller: UnboundAdmin, server: Server) -> Retirement:
+    """Give up a key. Refused while stored data has pseudonyms that it made, unless forced."""
+    try:
+        return server.keys.retire(caller.id, key_id, wanted.force)
+    except LookupError:
+        raise HTTPException(404, "No such key") from None
+    except KeyRefused as refused:
+        raise HTTPException(409, str(refused)) from None
