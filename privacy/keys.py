@@ -95,6 +95,19 @@ def _roots(secret: str) -> tuple[bytes, bytes]:
     raise ConfigurationError("A key that starts with htr_ is cut short or mistyped; copy it again")
 
 
+def _tenant_key(tenant_hash: str, root: bytes, anchor: bytes) -> TenantKey:
+    first = None if root == anchor else _tenant_key(tenant_hash, anchor, anchor)
+    return TenantKey(tenant_hash, _id(root), _mac(root, b"key", tenant_hash), first)
+
+
+def _naming(anchor: bytes) -> bytes:
+    return _mac(anchor, b"anchor", "")
+
+
+def _tenant_hash(naming: bytes, name: str | None) -> str:
+    return f"t:{_mac(naming, b'tenant', name or DEFAULT_TENANT)[:8].hex()}"
+
+
 def id_of(secret: str) -> str:
     return _id(_roots(secret)[0])
 
@@ -105,7 +118,7 @@ class Keyring:
     def __init__(self, secret: str, old: Iterable[str] = ()) -> None:
         self._anchor = _roots(secret)[1]
         self.first_id = _id(self._anchor)
-        self._naming = _mac(self._anchor, b"anchor", "")
+        self._naming = _naming(self._anchor)
         self._identity = blake2s(key=self._naming, person=b"identity", digest_size=12)
         self._pinned: dict[int, str] = {}
         self.hold(secret, old)
@@ -115,23 +128,20 @@ class Keyring:
         return cls(settings.secret("key"), settings.old_keys)
 
     def hold(self, secret: str, old: Iterable[str]) -> None:
-        """Use these keys from now on. They must have this keyring's anchor."""
-        given = [_roots(text) for text in (secret, *old)]
-        if any(anchor != self._anchor for _, anchor in given):
-            raise ConfigurationError("HUSHTRACE_OLD_KEYS holds a key that HUSHTRACE_KEY was not rotated from")
-        roots = {_id(root): root for root, _ in given} | {self.first_id: self._anchor}
+        """Make pseudonyms with `secret`, which has this keyring's anchor, and look them up with all.
+
+        An old key may have another anchor, as when an agent ran with a key of its own.
+        """
+        given = [*map(_roots, (secret, *old))]
+        roots = {_id(root): (root, anchor) for root, anchor in given}
+        roots |= {_id(anchor): (anchor, anchor) for _, anchor in given}
 
         @lru_cache(4096)
         def every(tenant_hash: str) -> tuple[TenantKey, ...]:
-            first = TenantKey(tenant_hash, self.first_id, _mac(self._anchor, b"key", tenant_hash))
-            return tuple(
-                first
-                if id == self.first_id
-                else TenantKey(tenant_hash, id, _mac(root, b"key", tenant_hash), first)
-                for id, root in roots.items()
-            )
+            return tuple(_tenant_key(tenant_hash, *pair) for pair in roots.values())
 
         self._every = every
+        self._defaults = list(dict.fromkeys(_tenant_hash(_naming(anchor), None) for _, anchor in given))
         self.key_ids = tuple(roots)
         """The current key's first. The anchor's is always among them."""
         self.key_id = self.key_ids[0]
@@ -163,18 +173,15 @@ class Keyring:
         return keys[0]
 
     def tenant(self, name: str | None = None) -> TenantKey:
-        return self.by_hash(self._tenant_hash(name))
+        return self.by_hash(_tenant_hash(self._naming, name))
 
     def resolve(self, tenant: str | None) -> str:
         """The pseudonym of a tenant given by name or, in any producer's format, by pseudonym."""
-        return tenant if tenant and _PSEUDONYM.fullmatch(tenant) else self._tenant_hash(tenant)
-
-    def _tenant_hash(self, name: str | None) -> str:
-        return f"t:{_mac(self._naming, b'tenant', name or DEFAULT_TENANT)[:8].hex()}"
+        return tenant if tenant and _PSEUDONYM.fullmatch(tenant) else _tenant_hash(self._naming, tenant)
 
     def _families(self, tenant_hash: str) -> list[tuple[TenantKey, ...]]:
         """An agent that names no tenant uses the default tenant's key, whichever tenant its token has."""
-        return [self._every(tenant) for tenant in dict.fromkeys((tenant_hash, self._tenant_hash(None)))]
+        return [self._every(tenant) for tenant in dict.fromkeys((tenant_hash, *self._defaults))]
 
     def keys(self, tenant_hash: str) -> list[TenantKey]:
         """Every key held that may have made a pseudonym or digest in this tenant's rows."""
@@ -189,8 +196,9 @@ class Keyring:
         found = [pseudonym]
         if len(self.key_ids) > 1 and _SUBJECT.fullmatch(pseudonym):
             for family in self._families(tenant_hash):
-                cores = [key.unwrap(pseudonym) for key in family if key.key_id == pseudonym[2:8]]
-                found += [key.wrap(core) for core in cores for key in family]
+                for maker in (key for key in family if key.key_id == pseudonym[2:8]):
+                    core = maker.unwrap(pseudonym)
+                    found += [key.wrap(core) for key in family if key.first.key_id == maker.first.key_id]
         return list(dict.fromkeys(found))
 
     def identity(self, data: bytes) -> str:

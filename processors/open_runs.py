@@ -5,7 +5,8 @@ from hushtrace.sinks.store import Store
 
 _OPEN = """SELECT tenant_hash, run_id, substring(argMin(digest, received_at), 3, 6) AS key_id
 FROM (
-    SELECT tenant_hash, run_id, received_at, event, if(argument_digest != '', argument_digest, result_digest) AS digest
+    SELECT tenant_hash, run_id, received_at,
+        if(argument_digest != '', argument_digest, result_digest) AS digest
     FROM event_rows WHERE (tenant_hash, run_id) IN (
         SELECT tenant_hash, run_id FROM run_rows FINAL
         WHERE status = '' AND received_at > now() - INTERVAL 1 DAY

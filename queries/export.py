@@ -69,6 +69,7 @@ _SOURCES = (
 
 class Page(BaseModel):
     runs: int
+    run_ids: list[str] = Field(default=[], exclude=True)
     request: dict[str, Any] = Field(description="An OTLP/JSON trace request")
     next: str | None = Field(description="Give this as `after` for the next page; null on the last")
 
@@ -90,6 +91,7 @@ def page(store: Store, scope: Scope, run_ids: Sequence[str] = (), after: str = "
     traces = [_trace(run, *(rows[_key(run)] for rows in related)) for run in runs]
     return Page(
         runs=len(runs),
+        run_ids=[run["run_id"] for run in runs],
         request={"resourceSpans": traces},
         next=_key(runs[-1]) if len(runs) < len(found) else None,
     )

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from hushtrace.sinks.objects import Folder
 from hushtrace.sinks.removal import Table, Targets, literal
@@ -53,8 +54,8 @@ class Exports:
         self._folder.write(_file(id), data)
         # An erasure that begins after this check finds the index. One that began before shows here.
         [shown] = self._store.query(
-            """SELECT count() AS n FROM agent_runs
-            WHERE (tenant_hash, run_id) IN (SELECT tenant_hash, run_id FROM export_rows WHERE id = {id:String})""",
+            """SELECT count() AS n FROM agent_runs WHERE (tenant_hash, run_id) IN
+            (SELECT tenant_hash, run_id FROM export_rows WHERE id = {id:String})""",
             {"id": id},
         )
         if shown["n"] < len(run_ids):
@@ -77,6 +78,11 @@ class Exports:
 
     def read(self, export: Export) -> bytes | None:
         return self._folder.read(_file(export.id))
+
+    def holding(self, targets: Targets) -> list[dict[str, Any]]:
+        """The exports that hold any of these, without their contents."""
+        match = self._index.matching(targets)
+        return self._store.query(f"SELECT DISTINCT id, kind, time FROM export_rows WHERE {match}")
 
     def count(self, targets: Targets) -> int:
         return len(self._ids(self._index.matching(targets)))

@@ -68,8 +68,8 @@ def _server(settings: "Settings") -> Iterator[Check]:
     yield _key(settings, status["key_id"], status["old_key_ids"])
     for tenant, ids in status["missing_keys"].items():
         fault = f"tenant {tenant} has pseudonyms made with {', '.join(ids)}, which the server lacks"
-        advice = "a user's id cannot find or erase those runs. Add the key to HUSHTRACE_OLD_KEYS, or erase by pseudonym"
-        yield Check("stored keys", "failed", f"{fault}, so {advice}")
+        advice = "add the key to the server's HUSHTRACE_OLD_KEYS, or erase those runs by pseudonym"
+        yield Check("stored keys", "failed", f"{fault}, so no user's id finds them; {advice}")
     yield from _behind_server(status)
     yield from _archive(api)
 

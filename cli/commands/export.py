@@ -56,7 +56,7 @@ def export(
         pour(otlp.Endpoint(endpoint, header or []).send)
     else:
         encode = otlp.json_line if format is Format.JSON else otlp.protobuf
-        with _opened(output) as file:
+        with opened(output) as file:
 
             def write(request: otlp.Request) -> int:
                 file.write(encode(request))
@@ -79,7 +79,7 @@ def _pages(api: Api, runs: list[str], **scope: Any) -> Iterator[dict[str, Any]]:
 
 
 @contextmanager
-def _opened(path: Path | None) -> Iterator[IO[bytes]]:
+def opened(path: Path | None) -> Iterator[IO[bytes]]:
     """A file is replaced only by a whole export."""
     if path is None:
         yield sys.stdout.buffer

@@ -1,0 +1,61 @@
+"""Everything that is held on one person, gathered from the one list of stores."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from hushtrace.jobs.stores import stores
+from hushtrace.sinks.archive import Archive
+from hushtrace.sinks.exports import Exports
+from hushtrace.sinks.removal import DataStore, Table, Targets, pairs
+from hushtrace.sinks.store import Store
+
+Row = dict[str, Any]
+_RUNS_A_QUERY = 1000
+_BOOKKEEPING = ("version", "deleted", "priced_tool")
+
+
+def gather(store: Store, tenant_hash: str, pseudonyms: Collection[str], run_ids: Collection[str]) -> Row:
+    """The document: each store's records of these pseudonyms and runs, under the store's name."""
+    subjects = pairs((tenant_hash, pseudonym) for pseudonym in pseudonyms)
+    held: dict[str, list[Row]] = {}
+    runs = ((tenant_hash, run_id) for run_id in sorted(run_ids))
+    portions = [[], *iter(lambda: list(islice(runs, _RUNS_A_QUERY)), [])]
+    for portion in portions:
+        targets = Targets(runs=pairs(portion)) if portion else Targets(subjects=subjects)
+        for place in stores(store):
+            held.setdefault(place.name, []).extend(_records(store, place, targets, portion))
+    # An event is in both while it moves, and an export can hold many of the runs.
+    hot = {(event["run_id"], event["event_id"]) for event in held["event_rows"]}
+    held["archive"] = [event for event in held["archive"] if (event["run_id"], event["event_id"]) not in hot]
+    held["exports"] = list({export["id"]: export for export in held["exports"]}.values())
+    return {
+        "made_at": datetime.now(UTC),
+        "tenant_hash": tenant_hash,
+        "counts": {name: len(records) for name, records in held.items()},
+        "stores": held,
+    }
+
+
+def _records(store: Store, place: DataStore, targets: Targets, runs: list[tuple[str, str]]) -> list[Row]:
+    match place:
+        case Table():
+            return _rows(store.arrow(f"SELECT * FROM {place.name} FINAL WHERE {place.matching(targets)}"))
+        case Archive():
+            return _rows(place.events(runs))
+        case Exports():
+            return place.holding(targets)
+    # An export that silently left a store out would be a false answer.
+    raise NotImplementedError(f"The store {place.name} cannot say what it holds on a subject")
+
+
+def _rows(table: pa.Table) -> list[Row]:
+    """Without withdrawn rows, which hold only a key."""
+    return [
+        {name: value for name, value in row.items() if name not in _BOOKKEEPING}
+        for row in table.to_pylist(maps_as_pydicts="lossy")
+        if not row.get("deleted")
+    ]
