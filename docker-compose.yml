@@ -15,6 +15,7 @@ x-hushtrace: &hushtrace
 
 x-environment: &environment
   HUSHTRACE_KAFKA: kafka:19092
+  HUSHTRACE_ARCHIVE: /archive
   HUSHTRACE_CLICKHOUSE: http://hushtrace:${CLICKHOUSE_PASSWORD:?run deploy/make-env}@clickhouse:8123
   HUSHTRACE_KEY: ${HUSHTRACE_KEY:?run deploy/make-env}
 
@@ -66,7 +67,7 @@ services:
     <<: *hushtrace
     command: [serve, --host, 0.0.0.0]
     ports: ["127.0.0.1:4318:4318", "127.0.0.1:4317:4317"]
-    volumes: ["server:/data"]
+    volumes: ["server:/data", "archive:/archive"]
     environment:
       <<: *environment
       HUSHTRACE_TOKEN: ${HUSHTRACE_TOKEN:?run deploy/make-env}
@@ -82,6 +83,7 @@ services:
   worker:
     <<: *hushtrace
     command: [worker, --host, 0.0.0.0, --port, "9464"]
+    volumes: ["archive:/archive:ro"]
     environment: *environment
     depends_on:
       server: {condition: service_healthy}
@@ -92,6 +94,7 @@ services:
       start_period: 60s
 
 volumes:
+  archive:
   kafka:
   clickhouse:
   server:

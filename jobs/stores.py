@@ -8,6 +8,7 @@ from hushtrace.sinks.archive import Archive
 from hushtrace.sinks.exports import Exports
 from hushtrace.sinks.removal import DataStore, Table, Targets
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.vault import Vault
 
 NOT_STORES = {
     "tombstone_rows": "Names what was erased, so that it stays erased",
@@ -88,5 +89,6 @@ def stores(store: Store) -> list[DataStore]:
         _control(store),
         Archive(store),
         Exports(store),
+        Vault(store),
         Table(store, "run_rows", time="least(last_event_at, received_at)"),
     ]

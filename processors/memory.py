@@ -91,6 +91,10 @@ class RunMemory:
             self._rebuild(stale, versions=stored)
         return runs
 
+    def drop(self, key: RunKey) -> None:
+        self._open.take(key)
+        self._finished.take(key)
+
     def give_back(self, runs: Collection[Run]) -> None:
         self._open.put([run for run in runs if not run.finished])
         self._finished.put([run for run in runs if run.finished])

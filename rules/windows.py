@@ -61,6 +61,10 @@ class WindowRule(BaseModel):
         return breach if settled else None
 
 
+KAFKA_LAG = "kafka-lag"
+"""The built-in alert's name, and the key of its episodes."""
+
+
 class Episode(NamedTuple):
     """A rule's latest episode. Its number depends on no clock, so servers agree on it."""
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from hushtrace.queries import Scope
 from hushtrace.queries.health import health, is_complete
 from hushtrace.rules.budgets import plain
-from hushtrace.rules.windows import Episode, Reading, WindowRule
+from hushtrace.rules.windows import KAFKA_LAG, Episode, Reading, WindowRule
+from hushtrace.sinks.backlog import Backlog, backlog
 from hushtrace.sinks.webhooks import Notifier
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 EVALUATE_SECONDS, NOTIFY_SECONDS = 60, 2
+_LAG_WINDOW_SECONDS = 600
 _SAMPLES = {
     "success_rate": "ended_runs",
     "p95_ms": "finished_runs",
@@ -54,6 +56,7 @@ class AlertWatch:
         """Work until cancelled. A slow webhook delays no evaluation."""
         await asyncio.gather(
             _every(EVALUATE_SECONDS, self.evaluate, "Alerts were not evaluated"),
+            _every(EVALUATE_SECONDS, self.watch_kafka, "Kafka's lag was not read"),
             _every(NOTIFY_SECONDS, self.notify, "Findings were not sent to the webhook"),
         )
 
@@ -69,17 +72,37 @@ class AlertWatch:
             except Exception as error:
                 log.warning("Alert %s was not evaluated (%s)", alert.id, type(error).__name__)
 
+    async def watch_kafka(self) -> None:
+        """Alert when the oldest record that no worker has stored is half-way to being deleted."""
+        if self._services.settings.kafka:
+            await asyncio.to_thread(self._judge_lag, await backlog(self._services.settings))
+
+    def _judge_lag(self, waiting: Backlog) -> None:
+        if waiting.records and waiting.oldest_ms is None:
+            return
+        now = self.clock()
+        age = now.timestamp() - waiting.oldest_ms / 1000 if waiting.oldest_ms else 0
+        retention = waiting.retention_ms // 1000
+        before = Episode(**self._services.control.read("episode")["episode"].get(KAFKA_LAG, {}))
+        episode = before.after(0 <= retention / 2 < age, int(now.timestamp()), _LAG_WINDOW_SECONDS)
+        evidence = {
+            "alert": KAFKA_LAG,
+            "metric": "oldest_unstored_seconds",
+            "observed": str(round(age)),
+            "threshold": str(retention // 2),
+            "retention_seconds": retention,
+            "records": waiting.records,
+        }
+        self._advance(KAFKA_LAG, "", before, episode, now, evidence)
+
     def _judge(self, alert: Alert, before: Episode, now: datetime) -> None:
         since = now - timedelta(seconds=alert.window_seconds)
         reading = self._read(alert, since, now)
         baseline = self._baseline(alert, since) if alert.worse_by else None
         limit = alert.limit(baseline)
         episode = before.after(alert.breached(reading, limit), int(now.timestamp()), alert.window_seconds)
-        # The finding goes first: after a crash between the two, it is raised again under the same key.
-        if episode.number > before.number:
-            self._raise(alert, episode, now, _evidence(alert, reading, baseline, limit))
-        if episode != before:
-            self._services.control.put("episode", {alert.revision: episode._asdict()})
+        evidence = _evidence(alert, reading, baseline, limit)
+        self._advance(alert.revision, alert.tenant_hash or "", before, episode, now, evidence)
 
     def _read(self, alert: Alert, since: datetime, until: datetime) -> Reading:
         scope = Scope(alert.tenant_hash, since, until)
@@ -106,19 +129,31 @@ class AlertWatch:
             return None
         return reading._replace(value=round(reading.value * alert.window_seconds / age, 12))
 
-    def _raise(self, alert: Alert, episode: Episode, now: datetime, evidence: dict[str, Any]) -> None:
+    def _advance(
+        self,
+        key: str,
+        tenant: str,
+        before: Episode,
+        episode: Episode,
+        now: datetime,
+        evidence: dict[str, Any],
+    ) -> None:
         row = {
-            "tenant_hash": alert.tenant_hash or "",
+            "tenant_hash": tenant,
             "run_id": "",
             "rule": "alert",
-            "key": f"{alert.revision}:{episode.number}",
+            "key": f"{key}:{episode.number}",
             # Of two sightings of one episode, the earlier stands.
             "version": 2**62 - episode.at,
             "mode": "observe",
             "time": now,
             "evidence": json.dumps(evidence),
         }
-        self._services.store.insert_rows("finding_rows", [row])
+        # The finding goes first: after a crash between the two, it is raised again under the same key.
+        if episode.number > before.number:
+            self._services.store.insert_rows("finding_rows", [row])
+        if episode != before:
+            self._services.control.put("episode", {key: episode._asdict()})
 
 
 def _evidence(

@@ -15,6 +15,7 @@ from hushtrace.server import (
     admin,
     bodies,
     diagnosis,
+    erasure,
     export,
     failures,
     gateway,
@@ -23,6 +24,7 @@ from hushtrace.server import (
     prices,
     reads,
     reconciliation,
+    retention,
     reviews,
     rules,
     tools,
@@ -40,8 +42,10 @@ ROUTERS = (
     diagnosis.router,
     export.router,
     admin.router,
+    erasure.router,
     keys.router,
     reconciliation.router,
+    retention.router,
     rules.router,
     tools.router,
     reviews.router,
@@ -116,6 +120,8 @@ def _limited(scope: Scope, receive: Receive) -> Receive:
     limit = bodies.MAX_BYTES if scope["path"].startswith("/v1/") else API_BYTES
     if scope["path"] in otlp.PATHS:
         limit = bodies.OTLP_BYTES
+    elif scope["path"] == erasure.PATH:
+        limit = erasure.BODY_BYTES
     declared = int(Headers(scope=scope).get("content-length", 0))
     received = 0
 

@@ -2,16 +2,20 @@
 
 import asyncio
 import secrets
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Request
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
 from pydantic import BaseModel, Field
 
+from hushtrace.jobs.retention.forecast import Forecast, forecast
 from hushtrace.schemas.fields import MAX_NAME
 from hushtrace.server import bodies
 from hushtrace.server.access import Writer, tenant_for
 from hushtrace.server.directory import Tenant
 from hushtrace.server.services import Server
+from hushtrace.sinks.store import StoreUnavailable
 
 MAX_LINES = 100_000
 MAX_ERRORS = 100
@@ -30,6 +34,7 @@ class Receipt(BaseModel):
     accepted: int
     rejected: int
     errors: list[LineError] = Field(description=f"The first {MAX_ERRORS} refused lines")
+    retention: Forecast | None = Field(None, description="Only with `forecast`")
 
 
 class NamedTenant(BaseModel):
@@ -50,9 +55,12 @@ async def named_tenant(
     return tenant_for(caller, name, server.directory)
 
 
-@router.post("/v1/events", openapi_extra=_JSON_LINES)
+@router.post("/v1/events", openapi_extra=_JSON_LINES, response_model_exclude_none=True)
 async def post_events(
-    request: Request, server: Server, tenant: Annotated[Tenant | None, Depends(named_tenant)]
+    request: Request,
+    server: Server,
+    tenant: Annotated[Tenant | None, Depends(named_tenant)],
+    wants_forecast: Annotated[bool, Query(alias="forecast")] = False,
 ) -> Receipt:
     """Take events as JSON Lines. A 200 means that the accepted ones are durable; sending again is safe."""
     async with bodies.decoded(request, server.budget) as body:
@@ -63,6 +71,12 @@ async def post_events(
         errors = [LineError(line=r.line, field=r.field, reason=r.reason) for r in batch.refusals[:MAX_ERRORS]]
         receipt = Receipt(accepted=len(batch), rejected=len(batch.refusals), errors=errors)
         await server.deliver(batch, tenant)
+        if wants_forecast:
+            # The events are durable, so a store that is down must not fail the request.
+            with suppress(StoreUnavailable):
+                receipt.retention = await asyncio.to_thread(
+                    forecast, server.store, batch.table, datetime.now(UTC)
+                )
     return receipt
 
 

@@ -3,11 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Depends, Request
 
+from hushtrace.jobs.retention.job import Retention
 from hushtrace.jobs.rotation import Keys
+from hushtrace.jobs.announcing import Announcer
+from hushtrace.jobs.erasure import Erasures
+from hushtrace.server.eraser import Eraser
+from hushtrace.server.schedule import Schedule
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors.pipeline import Batch, Pipeline
 from hushtrace.producers.otel.mapping import SpanMapper
@@ -36,6 +42,12 @@ class Services:
         self.budget = Budget()
         self.metrics = Metrics(self.budget)
         self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
+        self.schedule = Schedule(self.control)
+        self.announcer = Announcer(store, pipeline)
+        self.erasures = Erasures(store, self.announcer)
+        self.eraser = Eraser(store, self.erasures, self.schedule)
+        self.retention = Retention(store, self.announcer)
+        self.schedule.every("retention", 86_400, lambda: self.retention.run(datetime.now(UTC)))
         self.quotas = QuotaWatch(self)
         self.alerts = AlertWatch(self)
         self.transports = AsyncExitStack()
@@ -51,16 +63,15 @@ class Services:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        following = asyncio.create_task(self.directory.follow())
-        watching = asyncio.create_task(self.quotas.follow())
-        alerting = asyncio.create_task(self.alerts.follow())
+        followers = (self.directory, self.quotas, self.alerts, self.schedule, self.eraser)
+        tasks = [asyncio.create_task(follower.follow()) for follower in followers]
         try:
             yield
         finally:
             await self.transports.aclose()
-            following.cancel()
-            watching.cancel()
-            alerting.cancel()
+            for task in tasks:
+                task.cancel()
+            await self.schedule.close()
             await self.delivery.close()
 
 

@@ -19,6 +19,8 @@ from hushtrace.sinks.removal import Table, Targets, literal, pairs
 from hushtrace.sinks.store import Store, StoreUnavailable
 
 FILE_EVENTS = 50_000
+STALE_SECONDS = 12 * 3600
+"""A file that has been unverified for this long was left by a crash."""
 WRITING, VERIFIED, RETIRED = range(3)
 _ROW_GROUP = 5000
 _KEY = ["tenant_hash", "run_id", "event_id"]
@@ -72,7 +74,10 @@ class Archive:
         """Return only when every event is in a file that has been read back and compared."""
         events = _distinct([events.select(self._schema.names).cast(self._schema)])
         for start in range(0, len(events), FILE_EVENTS):
-            piece, name = events.slice(start, FILE_EVENTS), f"{secrets.token_hex(16)}/events.parquet"
+            piece, name = (
+                events.slice(start, FILE_EVENTS),
+                f"{secrets.token_hex(1)}/{secrets.token_hex(15)}.parquet",
+            )
             runs = _index_rows(piece, name)
             self._store.insert_rows("archive_rows", [run | {"state": WRITING} for run in runs])
             self._folder.write(name, to_parquet(piece))
@@ -109,7 +114,7 @@ class Archive:
     def tidy(self) -> None:
         """Clear up after crashes, and after jobs that overlapped."""
         stale = f"""SELECT file FROM archive_rows GROUP BY file
-            HAVING max(state) = {WRITING} AND max(written_at) < now() - INTERVAL 12 HOUR"""
+            HAVING max(state) = {WRITING} AND max(written_at) < now64(6) - {STALE_SECONDS}"""
         self._retire([row["file"] for row in self._store.query(stale)])
         doubled = f"""SELECT DISTINCT arraySort(groupArray(file)) AS files
             FROM (SELECT * FROM archive_rows FINAL WHERE state = {VERIFIED}) AS a
@@ -119,17 +124,19 @@ class Archive:
             pass
         self._delete_retired()
 
-    def give_up(self, name: str) -> bool:
-        """Forget a file that is lost, so that removal can go on. False unless it is indexed and unreadable."""
-        if not self._store.query("SELECT 1 FROM archive_rows WHERE file = {name:String}", {"name": name}):
-            return False
-        try:
-            self._read(name)
-        except ArchiveDamaged:
-            self._retire([name])
-            self._delete_retired()
-            return True
+    def is_lost(self, name: str) -> bool:
+        """Whether the index names this file, and it is missing or damaged."""
+        if self._store.query("SELECT 1 FROM archive_rows WHERE file = {name:String}", {"name": name}):
+            try:
+                self._read(name)
+            except ArchiveDamaged:
+                return True
         return False
+
+    def forget(self, name: str) -> None:
+        """Give a file up, with its events."""
+        self._retire([name])
+        self._delete_retired()
 
     def _merge(self, names: list[str]) -> bool:
         """Whether these files had an event in common, and have been replaced."""
@@ -159,14 +166,20 @@ class Archive:
         if not (names := [row["file"] for row in retired]):
             return
         for name in names:
-            # Each file has a folder of its own, so that a draft which a crash left is found with it.
-            own = name.partition("/")[0]
-            for found in self._folder.names(own):
-                self._folder.delete(found)
-            if self._folder.names(own):
-                raise StoreUnavailable(f"The archive's file {name} is still there after its deletion")
+            self._delete(name)
         rows = Table(self._store, "archive_rows", where=f"file IN {literal(names)}")
         rows.remove(Targets(runs=f"SELECT tenant_hash, run_id FROM archive_rows WHERE {rows.where}"))
+
+    def _delete(self, name: str) -> None:
+        def left() -> list[str]:
+            # A draft that a crash left beside it may be of this file.
+            beside = self._folder.names(name.partition("/")[0])
+            return [found for found in beside if found == name or found.endswith(".part")]
+
+        for found in left():
+            self._folder.delete(found)
+        if left():
+            raise StoreUnavailable(f"The archive's file {name} is still there after its deletion")
 
     def _read(self, name: str, run_ids: list[str] | None = None) -> pa.Table:
         """A file's events, in today's columns."""

@@ -4,6 +4,7 @@ import gzip
 import io
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,6 +22,12 @@ CHUNK_CHARACTERS = 2 << 20
 CHUNK_LINES = 20_000
 RETRIES = 5
 LISTED_ERRORS = 1000
+_FATES = {
+    "dropped": "had already expired and were not stored, apart from their costs",
+    "to_remove": "are older than traces are kept: the next retention pass removes them and keeps their costs",
+    "to_archive": "move to the archive at the next retention pass; their runs still open",
+    "unknown": "could not be checked against retention, since the store did not answer",
+}
 _UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")
 """The byte order marks, as they read in UTF-8 with `surrogateescape`."""
 
@@ -40,23 +47,26 @@ def import_events(
         # Headers are written as Latin-1, and the server reads these bytes as UTF-8.
         headers["X-Hushtrace-Tenant"] = tenant.encode().decode("latin-1")
     receipt: dict[str, Any] = {"accepted": 0, "rejected": 0, "errors": []}
-    sent = 0
+    sent, fates = 0, Counter[str]()
     with _opened(file) as text:
         try:
             for lines in _chunks(text):
                 if not sent and lines[0].startswith(_UTF16_MARKS):
                     raise Failure("the file is UTF-16; save it as UTF-8")
                 body = "".join(lines).encode(errors="surrogateescape")
-                reply = api.request("POST", "/v1/events", body, headers, RETRIES)
+                reply = api.request("POST", "/v1/events?forecast=true", body, headers, RETRIES)
                 receipt["accepted"] += reply["accepted"]
                 receipt["rejected"] += reply["rejected"]
                 receipt["errors"] += [error | {"line": sent + error["line"]} for error in reply["errors"]]
+                fates.update(reply.get("retention") or {"unknown": reply["accepted"]})
                 del receipt["errors"][LISTED_ERRORS:]
                 sent += len(lines)
         except (Failure, OSError, EOFError, zlib.error) as error:
             raise Failure(
                 f"{file}: stopped after {sent:,} lines, and is safe to import again: {error}"
             ) from None
+    if +fates:
+        receipt["retention"] = dict(fates)
     emit(receipt, json, _report)
     if receipt["rejected"]:
         raise typer.Exit(1)
@@ -107,3 +117,6 @@ def _report(receipt: Row) -> None:
     if unlisted := receipt["rejected"] - len(receipt["errors"]):
         say(f"and {unlisted:,} more", err=True)
     say(f"{receipt['accepted']:,} accepted, {receipt['rejected']:,} refused.")
+    for fate, meaning in _FATES.items():
+        if count := receipt.get("retention", {}).get(fate):
+            say(f"{count:,} of them {meaning}.")

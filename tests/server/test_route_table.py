@@ -51,6 +51,11 @@ POLICY = {
     "POST /api/v1/quotas": ({"admin"}, True),
     "GET /api/v1/quotas": ({"admin"}, True),
     "DELETE /api/v1/quotas/{quota_id}": ({"admin"}, True),
+    "GET /api/v1/retention": (READERS, True),
+    "POST /api/v1/retention": ({"admin"}, False),
+    "POST /api/v1/retention/reset": ({"admin"}, False),
+    "POST /api/v1/retention/run": ({"admin"}, False),
+    "DELETE /api/v1/retention/files/{file:path}": ({"admin"}, False),
     "GET /api/v1/health": (READERS, True),
     "GET /api/v1/health/releases": (READERS, True),
     "POST /api/v1/alerts": ({"admin"}, True),
@@ -62,6 +67,13 @@ POLICY = {
     "GET /api/v1/keys": ({"admin"}, False),
     "POST /api/v1/keys": ({"admin"}, False),
     "POST /api/v1/keys/{key_id}/retire": ({"admin"}, False),
+    "POST /api/v1/erasures": ({"admin"}, True),
+    "GET /api/v1/erasures": ({"admin"}, True),
+    "POST /api/v1/erasures/sweep": ({"admin"}, False),
+    "GET /api/v1/erasures/{erasure_id}": ({"admin"}, True),
+    "POST /api/v1/holds": ({"admin"}, True),
+    "GET /api/v1/holds": ({"admin"}, True),
+    "DELETE /api/v1/holds/{hold_id}": ({"admin"}, True),
     "GET /api/v1/audit": ({"admin"}, True),
 }
 
@@ -90,6 +102,8 @@ def world(server):
     their_token = server.token("viewer", tenant=theirs)
     quota = server.http.post("/api/v1/quotas", json=QUOTA | {"tenant": theirs}).raise_for_status().json()
     alert = server.http.post("/api/v1/alerts", json=ALERT | {"tenant": theirs}).raise_for_status().json()
+    hold = server.http.post("/api/v1/holds", json={"reason": "case", "tenant": theirs}).raise_for_status().json()
+    erasure = server.http.post("/api/v1/erasures", json={"runs": ["none"], "tenant": theirs}).json()
     return SimpleNamespace(
         ours=ours,
         theirs=theirs,
@@ -97,8 +111,11 @@ def world(server):
             "run_id": run_id,
             "finding_id": server.get("findings", tenant=theirs)[0]["id"],
             "token_id": their_token["id"],
+            "file": "00/none.parquet",
             "quota_id": quota["id"],
             "key_id": "abcdef",
+            "hold_id": hold["id"],
+            "erasure_id": erasure["id"],
             "alert_id": alert["id"],
         },
         secrets=[theirs, run_id, "their.tool", their_token["id"], their_token["tenant_hash"]],
@@ -118,14 +135,20 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
         "POST /api/v1/rules/promote": {"rule": "loop", "profile": "p", "tenant": tenant, "override": "test"},
         "POST /api/v1/rules/demote": {"rule": "loop", "profile": "p", "tenant": tenant},
         "POST /api/v1/reconciliations": {"days": {}},
+        "POST /api/v1/retention": {"purpose": "traces", "basis": "contract", "tenant": tenant},
+        "POST /api/v1/retention/reset": {"purpose": "traces", "tenant": tenant},
         "POST /api/v1/quotas": QUOTA | {"tenant": tenant},
         "POST /api/v1/alerts": ALERT | {"tenant": tenant},
         "POST /api/v1/tools": {"tool": "declared", "tenant": tenant},
         "POST /api/v1/keys/{key_id}/retire": {},
+        "POST /api/v1/erasures": {"subjects": ["someone"], "tenant": tenant, "dry_run": True},
+        "POST /api/v1/holds": {"reason": "case", "tenant": tenant},
         "POST /api/v1/tenants": {"name": tenant},
         "POST /api/v1/tokens": {"role": "viewer", "tenant": tenant},
     }.get(route, {} if route in OTLP else None)
     parameters = {"by": "tool"} | ({"tenant": tenant} if name_it else {})
+    if route.endswith("retention/run"):
+        parameters["dry_run"] = "true"
     if "/health" in route:
         parameters |= {"by": "tenant", "base": "1", "candidate": "2"}
     headers = headers | ({"X-Hushtrace-Tenant": tenant} if name_it else {})
