@@ -35,9 +35,10 @@ class Api:
         self._pool = urllib3.PoolManager(timeout=urllib3.Timeout(connect=5, read=read_seconds))
 
     @classmethod
-    def configured(cls) -> Self:
+    def configured(cls, patient: bool = False) -> Self:
+        """A `patient` one waits for as long as a job takes."""
         settings = load_settings()
-        return cls(settings.url, settings.secret("token"))
+        return cls(settings.url, settings.secret("token"), None if patient else 120)
 
     def get(self, path: str, **query: str | int | datetime | None) -> Any:
         given = {

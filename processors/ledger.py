@@ -95,6 +95,9 @@ class Ledger:
         self._changed.clear()
         return rows
 
+    def claimed(self, key: str) -> bool:
+        return bool(self._claims.get(key))
+
     def lost(self, count: int, time: int, version: int) -> list[Charge]:
         """A row that stands for calls which the producer had to drop, so that totals read as incomplete."""
         key = self._identity(f"{self._tenant_hash} {self._run_id}".encode())

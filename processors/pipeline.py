@@ -2,11 +2,12 @@
 
 import gc
 import threading
+from collections.abc import Iterable
 
 from hushtrace.pricing.prices import Prices
 from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
-from hushtrace.processors import reprice
+from hushtrace.processors import dropping, reprice
 from hushtrace.processors.batch import Batch
 from hushtrace.processors.bills import mark_priced_tools
 from hushtrace.processors.fold import fold, run_keys
@@ -15,6 +16,7 @@ from hushtrace.processors.ledger import Selection
 from hushtrace.processors.memory import RunMemory
 from hushtrace.processors.open_runs import pin_open_runs
 from hushtrace.processors.runs import RunKey
+from hushtrace.processors.tombstones import Tombstones
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.columns import row_table
 from hushtrace.sinks.store import Store
@@ -38,6 +40,10 @@ class Pipeline:
         self.prices = Prices(settings)
         self._shared_store = bool(settings.clickhouse)
         self._memory = RunMemory(store, keyring.identity, self.prices)
+        self._identity = keyring.identity
+        self.tombstones = Tombstones(store)
+        # With Kafka, the worker brings tombstones from their topic.
+        self._reads_tombstones = self._shared_store and not settings.kafka
         self._unsure: set[RunKey] = set()
         self._lock = threading.Lock()
         self._forget = False
@@ -48,6 +54,7 @@ class Pipeline:
         After `StoreUnavailable`, writing it again is safe.
         """
         with self._lock:
+            self._heed_tombstones()
             # No event is stored while an earlier write is unfinished, since `recover` finds only the last.
             if self._unsure:
                 self._write_events(Batch())
@@ -65,6 +72,9 @@ class Pipeline:
                 if self._unsure:
                     self._write_events(Batch())
                 runs = self._memory.rebuilt(portion, selection)
+                self.tombstones.refresh()
+                for key in self.tombstones.gone(Batch().table, runs):
+                    del runs[key]
                 whole = {key: run for key, run in runs.items() if len(run.events) >= portion[key]}
                 totals.skipped_runs += len(runs) - len(whole)
                 charges = reprice.changes(whole.values(), selection, totals)
@@ -82,20 +92,35 @@ class Pipeline:
         rows = self.store.query(
             f"SELECT DISTINCT tenant_hash, run_id FROM event_rows WHERE written_at = ({last})"
         )
-        self._unsure.update((row["tenant_hash"], row["run_id"]) for row in rows)
+        self.finish((row["tenant_hash"], row["run_id"]) for row in rows)
+
+    def finish(self, runs: Iterable[RunKey]) -> None:
+        """Write again the rows that derive from these runs' stored events."""
+        self._unsure.update(runs)
         self.write(Batch())
 
-    def _write_events(self, batch: Batch) -> int:
+    def _heed_tombstones(self) -> None:
+        if self._reads_tombstones:
+            self.tombstones.refresh()
+        for tombstone in self.tombstones.newly_erased():
+            self._forget |= tombstone.kind == "tenant"
+            self._memory.drop((tombstone.tenant_hash, tombstone.target))
         if self._forget:
             self._forget = False
             self._memory.clear()
+
+    def _write_events(self, batch: Batch) -> int:
         runs = self._memory.take(self._unsure.union(run_keys(batch.table)), self._unsure)
         self._unsure.update(runs)
-        continued = any(run.events for run in runs.values())
+        continued = {key for key, run in runs.items() if run.events}
         new = batch.table
         if batch:
             new = fold(mark_priced_tools(new, self.prices), runs, self.prices, self._memory.tools)
-        self.store.insert("event_rows", new)
+        if gone := self.tombstones.gone(new, runs):
+            dropping.bury(self.store, self.tombstones, gone, continued)
+            dropping.charge(self.store, self.tombstones, [runs.pop(key) for key in gone], self._identity)
+            new = dropping.without(new, gone)
+        self.store.insert("event_rows", self.tombstones.without_expired_excerpts(new))
         settled = [run.settle() for run in runs.values() if run.events]
         # Summaries go before the other derived rows, so that a run without one is known to have none.
         self.store.insert("run_rows", row_table([summary for summary, _, _ in settled]))

@@ -88,6 +88,19 @@ class Run:
     def full(self) -> bool:
         return len(self.events) >= MAX_EVENTS
 
+    @property
+    def began(self) -> int:
+        """In Unix microseconds. This and `last_heard` go by receipt where the run's clock is ahead."""
+        return min(self._started, self._received)
+
+    @property
+    def last_heard(self) -> int:
+        return min(self._last, self._received)
+
+    def fact(self, name: str) -> str:
+        """One of `RUN_FIELDS`."""
+        return self._facts[RUN_FIELDS.index(name) + 1][1]
+
     def add_times(self, started: int, last: int, received: int, first_loss: int | None) -> None:
         self._started, self._last = min(self._started, started), max(self._last, last)
         self._received = max(self._received, received)

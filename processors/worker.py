@@ -15,10 +15,10 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from hushtrace.processors.faust_app import build_app
 from hushtrace.processors.metrics import WorkerMetrics, endpoint
-from hushtrace.processors.pipeline import Pipeline, tune_collector
+from hushtrace.processors.pipeline import Batch, Pipeline, tune_collector
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import Settings
-from hushtrace.sinks import topics
+from hushtrace.sinks import tombstone_topic, topics
 from hushtrace.sinks.store import Store, StoreUnavailable
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,8 @@ class _Worker:
         self._inbox = _Inbox()
         self._app = build_app(settings, datadir, self._inbox.add, lambda: asyncio.to_thread(pipeline.forget))
         self._metrics = metrics
+        self._tombstones = tombstone_topic.Reader(settings)
+        self._reading = asyncio.Lock()
 
     async def run(self) -> None:
         writer = asyncio.create_task(self._write_batches())
@@ -93,6 +95,7 @@ class _Worker:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.wait([asyncio.create_task(self._tombstones.close())], timeout=1)
 
     async def _consume(self) -> None:
         await self._app.start()
@@ -112,8 +115,12 @@ class _Worker:
         metrics, pause = self._metrics, 0.1
         while True:
             try:
+                await self._read_tombstones()
                 new = await asyncio.to_thread(self._pipeline.write, batch)
                 break
+            except topics.KafkaUnavailable as error:
+                log.warning("%d events wait for the tombstones: %s", len(batch), error)
+                await asyncio.sleep(1)
             except StoreUnavailable as error:
                 metrics.store_problem = str(error)
                 metrics.store_failures.inc()
@@ -123,6 +130,13 @@ class _Worker:
         # A second try meets the rows of the first, which Kafka did not deliver twice.
         metrics.stored(batch, redelivered=0 if metrics.store_problem else len(batch) - new)
         metrics.store_problem = None
+
+    async def _read_tombstones(self) -> bool:
+        """Read their topic to its end, and say whether any were new."""
+        async with self._reading:
+            new = await self._tombstones.new()
+            self._pipeline.tombstones.add(new)
+        return bool(new)
 
     async def _watch(self) -> None:
         """Fail once Kafka has dropped this worker for good: Faust stays alive then, and never rejoins."""
@@ -139,6 +153,10 @@ class _Worker:
         try:
             members = await topics.members(self._settings)
             self._metrics.show_lag(await topics.positions(self._settings))
+            if await self._read_tombstones():
+                # An idle worker lets go of erased runs too.
+                with suppress(StoreUnavailable):
+                    await asyncio.to_thread(self._pipeline.write, Batch())
         except topics.KafkaUnavailable as error:
             if self._metrics.kafka_problem != str(error):
                 log.warning("%s", error)

@@ -28,6 +28,7 @@ from hushtrace.server import (
     reviews,
     rules,
     tools,
+    vault,
     workloads,
 )
 from hushtrace.server.metrics import Metrics
@@ -41,6 +42,7 @@ ROUTERS = (
     reads.router,
     diagnosis.router,
     export.router,
+    vault.router,
     admin.router,
     erasure.router,
     keys.router,

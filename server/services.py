@@ -8,12 +8,11 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from hushtrace.jobs.retention.job import Retention
-from hushtrace.jobs.rotation import Keys
 from hushtrace.jobs.announcing import Announcer
 from hushtrace.jobs.erasure import Erasures
-from hushtrace.server.eraser import Eraser
-from hushtrace.server.schedule import Schedule
+from hushtrace.jobs.retention.job import Retention
+from hushtrace.jobs.rotation import Keys
+from hushtrace.jobs.sampling import sample_vault
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors.pipeline import Batch, Pipeline
 from hushtrace.producers.otel.mapping import SpanMapper
@@ -23,10 +22,13 @@ from hushtrace.server.alerts import AlertWatch
 from hushtrace.server.bodies import Budget
 from hushtrace.server.delivery import GroupCommit, KafkaDelivery
 from hushtrace.server.directory import Directory, Tenant
+from hushtrace.server.eraser import Eraser
 from hushtrace.server.metrics import Metrics
 from hushtrace.server.quotas import QuotaWatch
+from hushtrace.server.schedule import Schedule
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.vault import Vault
 
 
 class Services:
@@ -50,6 +52,8 @@ class Services:
         self.schedule.every("retention", 86_400, lambda: self.retention.run(datetime.now(UTC)))
         self.quotas = QuotaWatch(self)
         self.alerts = AlertWatch(self)
+        self.vault = Vault(store)
+        self.schedule.every("vault", 3600, lambda: sample_vault(store, datetime.now(UTC)))
         self.transports = AsyncExitStack()
         """Listeners beside HTTP, which are drained before the delivery closes."""
 

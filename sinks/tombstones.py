@@ -40,9 +40,13 @@ class Tombstone(NamedTuple):
         return cls(**fields | {"cutoff": datetime.fromisoformat(fields["cutoff"])})
 
 
-def store_tombstones(store: Store, tombstones: Collection[Tombstone]) -> None:
-    """Hide their runs and open their jobs, then keep them."""
-    hide(store, {(t.job, t.tenant_hash, t.target if t.kind == "run" else "") for t in tombstones if t.job})
+def store_tombstones(
+    store: Store, tombstones: Collection[Tombstone], hidden: Iterable[tuple[str, str, str]] | None = None
+) -> None:
+    """Hide their runs, or else `hidden`, and keep them. Hiding is first, since it also opens the job."""
+    if hidden is None:
+        hidden = {(t.job, t.tenant_hash, t.target if t.kind == "run" else "") for t in tombstones if t.job}
+    hide(store, hidden)
     store.insert_rows("tombstone_rows", [tombstone._asdict() for tombstone in tombstones])
 
 

@@ -1,12 +1,15 @@
-"""The events topic: creating it, and reading how far the workers have come."""
+"""The topics: creating them, reading how far the workers have come, and cutting off what they have stored."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from hushtrace.schemas.settings import Settings
 
@@ -43,21 +46,29 @@ class Position:
         return max(0, self.end - max(self.start, self.committed or 0))
 
 
+def tombstone_topic(settings: Settings) -> str:
+    return f"{settings.topic}.tombstones"
+
+
 async def ensure_topic(settings: Settings) -> None:
-    """Create the events topic, and wait until it can be used. An existing one is left as it is."""
+    """Create the topics of events and tombstones, and wait until they can be used. Existing ones stay as they are."""
     async with _admin(settings) as admin:
-        if not await _partitions(admin, settings.topic):
-            copies = min(3, len((await admin.describe_cluster())["brokers"]))
-            config = _CONFIG | {"min.insync.replicas": str(max(1, copies - 1))}
-            reply = await admin.create_topics(
-                [NewTopic(settings.topic, PARTITIONS, copies, topic_configs=config)]
-            )
-            [(_, code, reason)] = reply.topic_errors
-            if code != errors.TopicAlreadyExistsError.errno:
-                _check(code, reason)
-            # Brokers learn of a new topic a moment after the controller.
-            while not await _partitions(admin, settings.topic):
-                await asyncio.sleep(0.05)
+        await _ensure(admin, settings.topic, PARTITIONS, _CONFIG)
+        await _ensure(admin, tombstone_topic(settings), 1, {"cleanup.policy": "compact"})
+
+
+async def _ensure(admin: AIOKafkaAdminClient, topic: str, partitions: int, config: dict[str, str]) -> None:
+    if await _partitions(admin, topic):
+        return
+    copies = min(3, len((await admin.describe_cluster())["brokers"]))
+    config = config | {"min.insync.replicas": str(max(1, copies - 1))}
+    reply = await admin.create_topics([NewTopic(topic, partitions, copies, topic_configs=config)])
+    [(_, code, reason)] = reply.topic_errors
+    if code != errors.TopicAlreadyExistsError.errno:
+        _check(code, reason)
+    # Brokers learn of a new topic a moment after the controller.
+    while not await _partitions(admin, topic):
+        await asyncio.sleep(0.05)
 
 
 async def positions(settings: Settings) -> list[Position]:
@@ -77,6 +88,45 @@ async def positions(settings: Settings) -> list[Position]:
     return [Position(tp.partition, starts[tp], committed.get(tp), ends[tp]) for tp in partitions]
 
 
+async def committed_past_end(settings: Settings, stalled_seconds: float) -> list[Position]:
+    """Note where each partition ends, wait until the workers have committed that far, and return the note."""
+    noted = now = await positions(settings)
+    least, moved = math.inf, time.monotonic()
+    while behind := sum(replace(at, end=then.end).lag for at, then in zip(now, noted, strict=False)):
+        if behind < least:
+            least, moved = behind, time.monotonic()
+        elif time.monotonic() - moved > stalled_seconds:
+            raise KafkaUnavailable(f"The workers have yet to store {behind:,} records; is one running?")
+        await asyncio.sleep(0.2)
+        now = await positions(settings)
+    return noted
+
+
+async def truncate(settings: Settings) -> dict[int, int]:
+    """Delete the records that the workers have committed. Returns where each partition starts afterwards."""
+    cuts = {
+        TopicPartition(settings.topic, at.partition): RecordsToDelete(at.committed)
+        for at in await positions(settings)
+        if at.committed and at.committed > at.start
+    }
+    if cuts:
+        async with _admin(settings) as admin:
+            await admin.delete_records(cuts)
+    return {at.partition: at.start for at in await positions(settings)}
+
+
+async def limits(settings: Settings) -> dict[str, int]:
+    """The events topic's `retention.ms`, which is negative if there is none, and `segment.ms`."""
+    asked = ConfigResource(
+        ConfigResourceType.TOPIC, settings.topic, dict.fromkeys(("retention.ms", "segment.ms"))
+    )
+    async with _admin(settings) as admin:
+        [reply] = await admin.describe_configs([asked])
+        [(code, reason, _, _, entries)] = reply.resources
+        _check(code, reason)
+    return {name: int(value) for name, value, *_ in entries}
+
+
 async def members(settings: Settings) -> list[str]:
     """The client ids of the workers that Kafka counts as alive."""
     async with _admin(settings) as admin:
@@ -93,14 +143,22 @@ async def _admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     """An admin client. Any failure of Kafka inside the block becomes KafkaUnavailable."""
     admin = AIOKafkaAdminClient(**settings.kafka_options())
     try:
-        async with asyncio.timeout(TIMEOUT_SECONDS):
+        async with answering(settings):
             await admin.start()
             yield admin
+    finally:
+        await admin.close()
+
+
+@asynccontextmanager
+async def answering(settings: Settings) -> AsyncIterator[None]:
+    """Turns a failure of Kafka inside the block, or a long silence, into KafkaUnavailable."""
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            yield
     except (errors.KafkaError, OSError) as error:
         cause = str(error) or "no answer in time"
         raise KafkaUnavailable(f"Kafka at {settings.kafka} (HUSHTRACE_KAFKA): {cause}") from error
-    finally:
-        await admin.close()
 
 
 async def _partitions(admin: AIOKafkaAdminClient, topic: str) -> list[TopicPartition]:

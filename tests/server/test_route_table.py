@@ -34,6 +34,10 @@ POLICY = {
     "POST /api/v1/causes/{run_id:path}": ({"reviewer", "admin"}, True),
     "GET /api/v1/costs": (READERS, True),
     "GET /api/v1/findings": (READERS, True),
+    "GET /v1/fixtures/terms": (WRITERS, True),
+    "POST /v1/fixtures": (WRITERS, True),
+    "GET /api/v1/fixtures/{run_id:path}": ({"content"}, True),
+    "POST /api/v1/vault/sample": ({"admin"}, False),
     "GET /api/v1/export": (READERS, True),
     "POST /api/v1/sql": ({"admin"}, False),
     "POST /api/v1/bills": ({"admin"}, False),
@@ -102,7 +106,9 @@ def world(server):
     their_token = server.token("viewer", tenant=theirs)
     quota = server.http.post("/api/v1/quotas", json=QUOTA | {"tenant": theirs}).raise_for_status().json()
     alert = server.http.post("/api/v1/alerts", json=ALERT | {"tenant": theirs}).raise_for_status().json()
-    hold = server.http.post("/api/v1/holds", json={"reason": "case", "tenant": theirs}).raise_for_status().json()
+    hold = (
+        server.http.post("/api/v1/holds", json={"reason": "case", "tenant": theirs}).raise_for_status().json()
+    )
     erasure = server.http.post("/api/v1/erasures", json={"runs": ["none"], "tenant": theirs}).json()
     return SimpleNamespace(
         ours=ours,

@@ -1,0 +1,68 @@
+"""A list of ids in a file: one a line, or a column of a table."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+from hushtrace.cli.api import Failure
+
+_SEPARATORS = ",;\t|"
+_HEADING = re.compile(r"(?i)(subject|user|customer|run|e-?mail)s?([ _-]?ids?)?|ids?")
+_SPOILT = re.compile(r"\d[.,]\d+E\+\d+")
+
+
+def read_ids(path: Path, column: str | None = None) -> list[str]:
+    """An id that is misread would be reported as erased, so whatever can be read two ways is refused."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Failure(f"Cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Failure(f"{path} is not UTF-8; save it as UTF-8") from None
+    try:
+        cells = _column(text, column) if column else _lines(text)
+    except (csv.Error, ValueError) as error:
+        raise Failure(f"{path}: {error}") from None
+    for line, id in cells:
+        if _SPOILT.fullmatch(id):
+            raise Failure(f"{path}: line {line}: a spreadsheet has rounded this id; save the column as text")
+        if not id.isprintable():
+            raise Failure(f"{path}: line {line} has an invisible character")
+    if not cells:
+        raise Failure(f"{path} has no ids")
+    return list(dict.fromkeys(id for _, id in cells))
+
+
+def _rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+
+
+def _lines(text: str) -> list[tuple[int, str]]:
+    # A bar is part of many providers' user ids.
+    separator = next((mark for mark in _SEPARATORS[:3] if mark in text), ",")
+    found = []
+    for line, cells in _rows(text, separator):
+        if len(filled := list(filter(None, cells))) > 1:
+            raise ValueError(f"line {line} has several values; name a column with --column, or quote the id")
+        found += [(line, id) for id in filled]
+    return found[1:] if found and _HEADING.fullmatch(found[0][1]) else found
+
+
+def _column(text: str, name: str) -> list[tuple[int, str]]:
+    wanted = name.strip().casefold()
+    for separator in _SEPARATORS:
+        try:
+            rows = _rows(text, separator)
+        except csv.Error:
+            continue
+        for start, (_, header) in enumerate(rows):
+            if wanted in (names := [cell.casefold() for cell in header]):
+                at = names.index(wanted)
+                body = [(line, cells) for line, cells in rows[start + 1 :] if cells != header]
+                for line, cells in body:
+                    if any(cells[len(header) :]):
+                        raise ValueError(f"line {line} has more cells than the header")
+                return [(line, cells[at]) for line, cells in body if cells[at:] and cells[at]]
+    raise ValueError(f"no column is named {name}")
