@@ -12,10 +12,15 @@ from hushtrace.sinks.archive import Archive
 from hushtrace.sinks.exports import Exports
 from hushtrace.sinks.removal import DataStore, Table, Targets, pairs
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.vault import Vault
 
 Row = dict[str, Any]
 _RUNS_A_QUERY = 1000
 _BOOKKEEPING = ("version", "deleted", "priced_tool")
+# Only the list: an admin may not read fixtures, and they must not lie unsealed in a file.
+_FIXTURES = """SELECT DISTINCT file AS id, run_id, subject_hash, time FROM vault_files
+    WHERE ((tenant_hash, run_id) IN ({runs}) OR (tenant_hash, subject_hash) IN ({subjects}))
+        AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)"""
 
 
 def gather(store: Store, tenant_hash: str, pseudonyms: Collection[str], run_ids: Collection[str]) -> Row:
@@ -28,10 +33,11 @@ def gather(store: Store, tenant_hash: str, pseudonyms: Collection[str], run_ids:
         targets = Targets(runs=pairs(portion)) if portion else Targets(subjects=subjects)
         for place in stores(store):
             held.setdefault(place.name, []).extend(_records(store, place, targets, portion))
-    # An event is in both while it moves, and an export can hold many of the runs.
+    # An event is in both while it moves, and a file can be found by both run and subject.
     hot = {(event["run_id"], event["event_id"]) for event in held["event_rows"]}
     held["archive"] = [event for event in held["archive"] if (event["run_id"], event["event_id"]) not in hot]
-    held["exports"] = list({export["id"]: export for export in held["exports"]}.values())
+    for name in ("exports", "vault"):
+        held[name] = list({file["id"]: file for file in held[name]}.values())
     return {
         "made_at": datetime.now(UTC),
         "tenant_hash": tenant_hash,
@@ -48,6 +54,8 @@ def _records(store: Store, place: DataStore, targets: Targets, runs: list[tuple[
             return _rows(place.events(runs))
         case Exports():
             return place.holding(targets)
+        case Vault():
+            return store.query(_FIXTURES.format(runs=targets.runs, subjects=targets.subjects))
     # An export that silently left a store out would be a false answer.
     raise NotImplementedError(f"The store {place.name} cannot say what it holds on a subject")
 

@@ -27,6 +27,7 @@ from hushtrace.server.metrics import Metrics
 from hushtrace.server.quotas import QuotaWatch
 from hushtrace.server.schedule import Schedule
 from hushtrace.sinks.control import Control
+from hushtrace.sinks.exports import Exports
 from hushtrace.sinks.store import Store
 from hushtrace.sinks.vault import Vault
 
@@ -45,6 +46,7 @@ class Services:
         self.metrics = Metrics(self.budget)
         self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
         self.schedule = Schedule(self.control)
+        self.schedule.every("exports", 3600, Exports(store).expire)
         self.announcer = Announcer(store, pipeline)
         self.erasures = Erasures(store, self.announcer)
         self.eraser = Eraser(store, self.erasures, self.schedule)
