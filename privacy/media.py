@@ -2,7 +2,7 @@
 
 import re
 from binascii import a2b_base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import blake2s
 from typing import Any, NamedTuple
@@ -75,10 +75,40 @@ def find_media(canonical: bytes) -> Iterator[Media]:
         yield Media(match["kind"].decode(), int(match["size"]), match["hash"].decode())
     for pattern in _url, _string:
         for match in pattern.finditer(canonical):
-            digits = match["data"].replace(b"\\n", b"").translate(_STANDARD, b"\r\n")
             with suppress(ValueError):
-                data = a2b_base64(digits.replace(b"\\r", b"") + b"==")
-                yield _media(data, match["type"].decode() if pattern is _url else "")
+                yield _media(_decoded(match["data"]), match["type"].decode() if pattern is _url else "")
+
+
+def _decoded(digits: bytes) -> bytes:
+    return a2b_base64(digits.replace(b"\\n", b"").replace(b"\\r", b"").translate(_STANDARD, b"\r\n") + b"==")
+
+
+def described(value: dict[str, Any]) -> Media | None:
+    """The reverse of `describe`."""
+    if value.keys() != {"blake2s", "bytes", "type"}:
+        return None
+    return Media(value["type"], int(value["bytes"]), value["blake2s"])
+
+
+def whole_media(text: str) -> Media | None:
+    """What the text holds, if it is one `data:` URL or base64 string."""
+    found = _anywhere.fullmatch(text)
+    return _matched(found) if found else None
+
+
+def replace_media(text: str, stand_in: Callable[[Media], str]) -> str:
+    if len(text) <= SHORTEST or not may_hold_media(text.encode()):
+        return text
+    return _anywhere.sub(lambda found: stand_in(_matched(found)), text)
+
+
+def _matched(found: re.Match[str]) -> Media:
+    if found["hash"]:
+        return Media(found["kind"], int(found["size"]), found["hash"])
+    data = (found["data"] if found["type"] else found[0]).encode()
+    with suppress(ValueError):
+        data = _decoded(data)
+    return _media(data, found["type"] or "")
 
 
 def without_media(text: str) -> str:

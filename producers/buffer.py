@@ -59,8 +59,10 @@ class _Mark:
 
 
 class Buffer:
-    def __init__(self, connect: Callable[[], Transport], max_bytes: int, warnings: Warnings) -> None:
-        self._connect, self._max_bytes = connect, max_bytes
+    def __init__(
+        self, connect: Callable[[], Transport], max_bytes: int, warnings: Warnings, items: str = "events"
+    ) -> None:
+        self._connect, self._max_bytes, self._items = connect, max_bytes, items
         self._closed = False
         self._transports: list[Transport] = []
         self._warnings, self._warning = warnings, ""
@@ -75,7 +77,7 @@ class Buffer:
         self._queue: SimpleQueue[Any] = SimpleQueue()
         # A child keeps its parent's transport, unused: collecting it would shut sockets that they share.
         self._transports.append(self._connect())
-        self._sender = Sender(self._transports[-1])
+        self._sender = Sender(self._transports[-1], self._items)
         self._losses = Losses()
         self._recorded = self._dropped = self._dropped_usage = self._unrendered = self._known_lost = 0
         self._limit = 0
@@ -172,7 +174,7 @@ class Buffer:
         stats = self.stats()
         if lost := stats.dropped + stats.rejected:
             cause = f": {self._sender.fault}" if self._sender.fault else ""
-            self._warnings.once(f"{lost:,} of {stats.recorded:,} events were not delivered{cause}")
+            self._warnings.once(f"{lost:,} of {stats.recorded:,} {self._items} were not delivered{cause}")
         return complete
 
     def _pack(self) -> None:

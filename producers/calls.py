@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from hushtrace.pricing.responses import Reply
+from hushtrace.pricing.usage_blocks import find
 from hushtrace.privacy.digests import canonical
 from hushtrace.privacy.media import find_media, may_hold_media
 from hushtrace.producers.reasoning import split_reasoning
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Decision = Literal["allow", "deny", "ask"]
 
 _REMEMBERED_NAMES = 1024
+_CHUNK_PARTS = "choices.0.delta delta chunk messageStart contentBlockDelta"
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 
 
@@ -120,6 +122,15 @@ class Call(Span):
 _OPEN_MODEL: ContextVar["ModelCall | None"] = ContextVar("hushtrace model", default=None)
 
 
+def _is_chunk(response: Any) -> bool:
+    try:
+        if isinstance(response, list | tuple) or find(response, _CHUNK_PARTS) is not None:
+            return True
+        return str(find(response, "type")).startswith(("message_", "content_block_", "response."))
+    except Exception:
+        return False
+
+
 class ModelCall(Call):
     __slots__ = ("_inner", "_outer", "_reply")
     _KINDS = ("model_call_started", "model_call_completed")
@@ -140,8 +151,18 @@ class ModelCall(Call):
             self._note(**reply.facts)
         if reply.usage is not usage:
             self._use(reply.usage)
-        if self.run._values.keeps_reasoning and (data := canonical(response)):
+        if self.run._values.keeps_content:
+            self._keep_response(response)
+
+    def _keep_response(self, response: Any) -> None:
+        values = self.run._values
+        if values.keeps_reasoning and (data := canonical(response)):
             self._note(reasoning_excerpt=split_reasoning(data)[1] or None)
+        if values.keeps_fixtures:
+            before = getattr(self, "_captured", {}).get("response")
+            whole = "streamed" if before == "streamed" or _is_chunk(response) else canonical(response)
+            # Some providers' chunks look like whole responses, and only a second one gives them away.
+            self._capture("response", whole if before in (None, whole) else "streamed")
 
     def result(
         self,
@@ -157,6 +178,8 @@ class ModelCall(Call):
         self._note(stop_reason=stop_reason, response_id=response_id)
         if self.run._values.keeps_reasoning:
             self._note(reasoning_excerpt=reasoning)
+            if isinstance(reasoning, str):
+                self._capture("reasoning", canonical(reasoning))
 
     def _returned(self, value: Any) -> None:
         self.record(value)

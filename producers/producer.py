@@ -1,10 +1,11 @@
 """The SDK's entry point."""
 
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from hushtrace.privacy.keys import TenantKey
 from hushtrace.producers.budget import Budget
@@ -14,7 +15,10 @@ from hushtrace.producers.polling import Poller
 from hushtrace.producers.recorder import DEFAULT_BUFFER_BYTES, REMEMBERED_TENANTS, Recorder
 from hushtrace.producers.runs import Run
 from hushtrace.producers.sender import Transport, Warnings
-from hushtrace.schemas.settings import Settings
+from hushtrace.schemas.settings import ConfigurationError, Settings
+
+if TYPE_CHECKING:
+    from hushtrace.producers.fixtures import Fixtures
 
 
 class Producer(Recorder):
@@ -45,31 +49,55 @@ class Producer(Recorder):
         warnings = Warnings()
         settings, own_transport = self._settings, transport is not None
         transport = transport or partial(connect, settings, self._new_names, warnings)
+        # With Kafka or another transport, the default address need not be a server of ours.
+        addressed = "url" in settings.model_fields_set or not (settings.kafka or own_transport)
+        self._fixtures: Fixtures | None = None
+        if self._POLLS and settings.capture == "fixture":
+            self._keep_fixtures(addressed, buffer_bytes, warnings)
         self._buffer = Buffer(transport, buffer_bytes, warnings)
         weakref.finalize(self, self._buffer.release).atexit = False
         self._poller: Poller | None = None
-        # With Kafka or another transport, the default address need not be a server of ours.
-        addressed = "url" in settings.model_fields_set or not (settings.kafka or own_transport)
         if self._POLLS and settings.token and addressed:
             self._poller = Poller(settings, self._rules, warnings)
             weakref.finalize(self, self._poller.stop).atexit = False
+
+    def _keep_fixtures(self, addressed: bool, buffer_bytes: int, warnings: Warnings) -> None:
+        from hushtrace.producers import fixtures
+
+        if not addressed:
+            raise ConfigurationError("Fixtures go through the gateway, wherever events go: set HUSHTRACE_URL")
+        self._fixtures = fixtures.Fixtures(self._settings, buffer_bytes, warnings)
+        weakref.finalize(self, self._fixtures.buffer.release).atexit = False
+        self._values.keeps_fixtures = True
 
     def refresh_rules(self, timeout: float = 5) -> bool:
         """Wait for the server's rules, as a short-lived process may want to. False if none came in time."""
         return self._poller is not None and self._poller.refresh(timeout)
 
     def flush(self, timeout: float = 5) -> bool:
-        """Wait for delivery. False on timeout, or if any event was lost since the previous flush."""
-        return self._buffer.flush(timeout)
+        """Wait for delivery. False on timeout, or if an event or fixture was lost since the last flush."""
+        return self._settle(Buffer.flush, timeout)
 
     def close(self, timeout: float = 5) -> bool:
         """Flush, then stop. Later events are counted as dropped."""
         if self._poller:
             self._poller.stop()
-        return self._buffer.close(timeout)
+        return self._settle(Buffer.close, timeout)
+
+    def _settle(self, wait: Callable[[Buffer, float], bool], timeout: float) -> bool:
+        if self._fixtures is None:
+            return wait(self._buffer, timeout)
+        deadline = time.monotonic() + timeout
+        self._fixtures.buffer.hurry()
+        events = wait(self._buffer, timeout)
+        return wait(self._fixtures.buffer, max(0, deadline - time.monotonic())) and events
 
     def stats(self) -> Stats:
         return self._buffer.stats(self._values.invalid)
+
+    def fixture_stats(self) -> Stats | None:
+        """The same counts for fixtures, or None below the `fixture` level."""
+        return self._fixtures.buffer.stats() if self._fixtures else None
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +108,8 @@ class Producer(Recorder):
     def _intake(self, parent: Run | None, allowed: bool) -> Callable[..., None]:
         if self._poller:
             self._poller.ensure_running()
+        if self._fixtures and allowed:
+            return self._fixtures.beside(self._buffer.put)
         return self._buffer.put if allowed else self._buffer.discard
 
     def _meet(self, name: str) -> tuple[TenantKey, bool]:

@@ -9,6 +9,12 @@ _KEYS = ("reasoning", "reasoning_content", "reasoning_details", "reasoningConten
 _BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _TEXTS = ("text", "thinking", "summary", "content", "reasoningText")
 _mentioned = re.compile(rb'"(?:reasoning|thinking|redacted_thinking|thought)')
+_thinking = re.compile(r"<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", re.DOTALL)
+
+
+def without_reasoning(value: Any) -> Any:
+    """Takes decoded JSON, which it changes, and gives what is left."""
+    return _strip(value, [])
 
 
 def split_reasoning(canonical: bytes) -> tuple[str, str]:
@@ -26,7 +32,7 @@ def _strip(value: Any, found: list[str]) -> Any:
     if isinstance(value, list):
         return [_strip(item, found) for item in value]
     if not isinstance(value, dict):
-        return value
+        return _thinking.sub("[reasoning]", value) if isinstance(value, str) else value
     if value.get("type") in _BLOCKS or value.get("thought") is True:
         found += _texts(value)
         return "[reasoning]"

@@ -9,6 +9,7 @@ from functools import partial
 from hashlib import blake2s
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
+from hushtrace.privacy.digests import canonical
 from hushtrace.producers.approval import Approver, GatedToolCall
 from hushtrace.producers.budget import Budget
 from hushtrace.producers.calls import ModelCall, ToolCall
@@ -40,6 +41,8 @@ class RunOptions(TypedDict, total=False):
     tenant: str | None
     subject: object
     """The person that the run is for. Only a keyed pseudonym of `str(subject)` is kept."""
+    input: object
+    """The task. Kept only at the `fixture` level."""
     run_id: str | None
     trace_id: str | None
     traceparent: str | None
@@ -163,6 +166,8 @@ class Run(Span):
             None, name=name, attributes=options.get("attributes"), state_version=self._state_version
         )
         self._weight += _RUN_BYTES
+        if "input" in options:
+            self._called_with(options["input"])
         self._origin = Origin(self._run_fields(options, parent))
         self.run_id: str = self._origin.fields["run_id"]
         self.trace_id: str = self._origin.fields["trace_id"]
@@ -233,7 +238,7 @@ class Run(Span):
         arguments: Any = ABSENT,
         **options: Unpack[CallOptions],
     ) -> ModelCall:
-        """One attempt at a model call. Only a keyed digest of `arguments` is kept."""
+        """One attempt at a model call. By default only a keyed digest of `arguments` is kept."""
         call = ModelCall(self, name, arguments)
         call._describe(
             options.get("at"), provider=provider, temperature=temperature, **self._placing(options)
@@ -310,6 +315,17 @@ class Run(Span):
             self._innermost()._point("check_evaluated", fields | {"mode": "enforce"}, vital=True)
             raise CheckFailed(Firing(fields["rule"], "enforce", "run", "failures", Decimal(1), Decimal(1)))
         self._innermost()._point("check_evaluated", fields)
+
+    def result(self, value: Any) -> None:
+        """What the run gave back. Kept only at the `fixture` level."""
+        if self._values.keeps_fixtures:
+            self._capture("output", canonical(value))
+
+    _returned = result
+
+    def _called_with(self, arguments: Any) -> None:
+        if self._values.keeps_fixtures and not hasattr(self, "_captured"):
+            self._capture("input", canonical(arguments))
 
     def stop(self, reason: str, status: Literal["ok", "error", "cancelled", "limit"] | None = None) -> None:
         """Say why the run ends, and how, if not `ok`."""

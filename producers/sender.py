@@ -70,7 +70,8 @@ class Batch:
 
 
 class Sender:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, items: str = "events") -> None:
+        self._items = items
         self.held = self.delivered = self.rejected = 0
         self.fault = ""
         """Why the last delivery failed, if it did."""
@@ -154,6 +155,6 @@ class Sender:
                 self._hurry.clear()
                 pause = _FIRST_PAUSE
             elif pause < _LONGEST_PAUSE <= 2 * pause:
-                log.warning("Hushtrace: events are waiting to be delivered: %s", self.fault)
+                log.warning("Hushtrace: %s are waiting to be delivered: %s", self._items, self.fault)
             pause = min(2 * pause, _LONGEST_PAUSE)
         return None

@@ -5,6 +5,7 @@ to write the event, so whatever it reads is already cleaned, and is not changed 
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
 from datetime import UTC, datetime
@@ -43,6 +44,7 @@ def _weigh(fields: dict[str, Any]) -> int:
 class Span:
     __slots__ = (
         "_began",
+        "_captured",
         "_clock",
         "_ended",
         "_event",
@@ -63,6 +65,8 @@ class Span:
 
     run: "Run"
     step_number: int | None
+    _captured: dict[str, bytes | str]
+    """Values that wait for this span's next event, or why they are left out. Unset below `fixture`."""
     _id: int
     _parent: "Span | None"
     _previous: "Span | None"
@@ -98,9 +102,9 @@ class Span:
         self._note(attributes={**known, **extra, **more})
 
     def fail(self, code: str = "error", message: str | None = None) -> None:
-        """Mark a failure that did not raise. The message is kept only at the `summary` level."""
+        """Mark a failure that did not raise. The message is not kept at the `metadata` level."""
         self._note(status="error", error_code=code)
-        self._excerpt("error_message", message)
+        self._explain(message)
 
     def took(self, duration_ms: float) -> None:
         """Give the duration, for work that was timed elsewhere."""
@@ -219,8 +223,10 @@ class Span:
         data = canonical(value)
         if data is None:
             run._values.invalid += 1
+            self._capture(excerpt.removesuffix("_excerpt"), None)
             return None
         if run._values.keeps_content and excerpt:
+            self._capture(excerpt.removesuffix("_excerpt"), data)
             self._excerpt(excerpt, value if isinstance(value, str) else split_reasoning(data)[0] or None)
         if len(data) > SHORTEST:
             self._find_media(data)
@@ -233,6 +239,22 @@ class Span:
         if self.run._values.keeps_content:
             self._note(**{field: text})
 
+    def _capture(self, name: str, data: bytes | str | None) -> None:
+        """At the `fixture` level, hold a canonical value, or the reason why there is none."""
+        if self.run._values.keeps_fixtures and name and not self._ended:
+            self._captured = getattr(self, "_captured", {}) | {name: data or "unreadable"}
+
+    def _explain(self, cause: object) -> None:
+        """Keep what the level allows of a failure's exception or message."""
+        self._excerpt("error_message", cause)
+        if self.run._values.keeps_fixtures and cause is not None:
+            error, kind = {}, type(cause)
+            if isinstance(cause, BaseException):
+                error["exception"] = f"{kind.__module__}.{kind.__qualname__}"
+            with suppress(Exception):
+                error["message"] = str(cause)
+            self._capture("error", canonical(error))
+
     def _interrupted(self, error: BaseException) -> None:
         if (self._outcome or {}).get("status", "ok") != "ok":
             return
@@ -240,7 +262,7 @@ class Span:
         status = "limit" if isinstance(error, RuleViolation) else "error" if failed else "cancelled"
         self._note(status=status, error_code=type(error).__name__)
         if failed:
-            self._excerpt("error_message", error)
+            self._explain(error)
 
     def _point(
         self, kind: str, fields: dict[str, Any], repeats_span: bool = False, vital: bool = False

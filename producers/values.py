@@ -34,6 +34,8 @@ class Values:
         self._redactor = redactor
         self.keeps_content = redactor.keeps_content
         self.keeps_reasoning = redactor.keeps_reasoning
+        self.keeps_fixtures = False
+        """Set by a producer that has somewhere to send them."""
         self.invalid = 0
         # Names and codes repeat, and scrubbing one costs more than the rest of a span.
         self._harmless: dict[str, set[str]] = {

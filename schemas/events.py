@@ -22,6 +22,7 @@ from hushtrace.schemas.fields import (
     Milliseconds,
     Money,
     Name,
+    Pointer,
     Privacy,
     Pseudonym,
     Reasoning,
@@ -84,6 +85,8 @@ class Envelope(TypedDict, total=False):
     step: Count | None
     state_version: Version | None
     attributes: Attributes | None
+    fixture: Pointer | None
+    """Points to this event's full input or output, sealed in the vault."""
     incidental: Flag | None
     """This event alone makes no run: a trace of only such events is listed only if it holds a charge."""
     dropped_fields: Count | None

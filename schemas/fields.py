@@ -53,6 +53,7 @@ Digest = Annotated[str, Field(max_length=160), Privacy.DIGEST]
 Excerpt = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.CONTENT]
 Reasoning = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.REASONING]
 TraceId = Annotated[str, Field(pattern="^([0-9a-f]{32})?$", max_length=32), Privacy.SAFE]
+Pointer = Annotated[str, Field(pattern="^([0-9a-f]{32})?$", max_length=32), Privacy.SAFE]
 
 Flag = Annotated[bool, Field(strict=True), Privacy.SAFE]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT), Privacy.SAFE]

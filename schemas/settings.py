@@ -35,7 +35,7 @@ class Settings(BaseModel):
     """Keys that were rotated out, which servers and workers hold so that look-ups span them."""
     data: Path = Field(default_factory=lambda: user_data_path("hushtrace"))
 
-    capture: Literal["metadata", "summary"] = "metadata"
+    capture: Literal["metadata", "summary", "fixture"] = "metadata"
     capture_reasoning: bool = False
     keep_attributes: _Words = ()
     """Attributes whose text is kept, scrubbed, at the `metadata` level."""
@@ -45,6 +45,13 @@ class Settings(BaseModel):
     """Your own function from text to scrubbed text, or its `module:function`."""
     subject_attributes: _Words = ()
     """Span attributes that name the user, read before the built-in ones."""
+
+    vault: str | None = Field(None, pattern=r"^(s3://.+|[^:]+)$", repr=False)
+    """Where sealed fixtures go: a folder, or `s3://bucket/prefix`."""
+    vault_key: str | None = Field(None, min_length=32, repr=False)
+    """The secret that opens them. For `serve` alone."""
+    vault_public_key: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    """An agent seals to this key and no other. Without it, it trusts the gateway's."""
 
     prices: Path | None = None
     """A TOML file of negotiated rates, private models, tool prices and exchange rates."""
@@ -98,12 +105,17 @@ class Settings(BaseModel):
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in _SECRETS:
             if getattr(self, name) is None:
-                # Linking a finished file means that a reader never sees half of one.
-                with tempfile.NamedTemporaryFile("w", dir=self.data) as draft, suppress(FileExistsError):
-                    print(secrets.token_hex(32), file=draft, flush=True)
-                    os.fsync(draft.fileno())
-                    os.link(draft.name, self.data / name)
+                self.make_secret(name)
         return self._with_stored_secrets()
+
+    def make_secret(self, name: str) -> None:
+        """Write a new secret to this file of the data folder, unless it is there."""
+        self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Linking a finished file means that a reader never sees half of one.
+        with tempfile.NamedTemporaryFile("w", dir=self.data) as draft, suppress(FileExistsError):
+            print(secrets.token_hex(32), file=draft, flush=True)
+            os.fsync(draft.fileno())
+            os.link(draft.name, self.data / name)
 
     def _with_stored_secrets(self) -> Self:
         missing = [name for name in _SECRETS if getattr(self, name) is None]

@@ -13,6 +13,7 @@ from hushtrace.processors.pipeline import Pipeline
 from hushtrace.schemas.settings import Settings
 from hushtrace.server import (
     admin,
+    backups,
     bodies,
     diagnosis,
     erasure,
@@ -45,6 +46,7 @@ ROUTERS = (
     export.router,
     vault.router,
     admin.router,
+    backups.router,
     erasure.router,
     keys.router,
     managed_exports.router,

@@ -16,6 +16,7 @@ from hushtrace.server.app import create_app
 from hushtrace.server.services import Services
 from hushtrace.sinks import topics
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.vault import prepare_vault
 
 DRAIN_SECONDS = 10
 HTTP_PORT, GRPC_PORT = 4318, 4317
@@ -43,6 +44,7 @@ def serve(
     A failed start raises `ConfigurationError`, `StoreUnavailable` or `KafkaUnavailable`.
     """
     settings = _with_secrets(settings)
+    prepare_vault(settings)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     with _listen(host, port) as listener, closing(Store.open(settings)) as store:
         grpc_address = _grpc_address(listener, grpc_port)

@@ -1,6 +1,7 @@
 """A folder of files, on this machine or on S3, for the archive, the vault and exports."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -70,7 +71,6 @@ class Folder:
         except (OSError, ValueError) as error:
             # An S3 address may hold credentials.
             where = self._place.partition("?")[0].rpartition("@")[2]
-            cause = (
-                getattr(error, "strerror", None) or str(error).replace(self._place, where).rpartition(": ")[2]
-            )
+            named = re.search(r"AWS Error (\w+)", str(error))
+            cause = named[1] if named else getattr(error, "strerror", None) or "not a usable address"
             raise StoreUnavailable(f"The folder {where} failed ({cause})") from error

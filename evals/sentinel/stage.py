@@ -39,6 +39,8 @@ class Stage:
         name = f"hushtrace_sentinel_{secrets.token_hex(6)}"
         inherited = {field: value for field, value in user if field.startswith(_INHERITED)}
         own = {"data": folder / "data", "database": name, "topic": name, "group": name}
+        own["vault"] = str(folder / "data" / "vault")
+        own["vault_key"] = secrets.token_hex(32)
         self.settings = Settings.model_validate(inherited | own).with_secrets()
         self.folder = folder
         self.planted = texts.fresh()

@@ -32,6 +32,7 @@ BY_NAME = {
     ],
     "duration_ms": [0, 0.0004, 366 * 86_400_000],
     "trace_id": ["0" * 32],
+    "fixture": ["0" * 32],
     "status": ["ok", "error", "cancelled", "limit"],
     "policy": ["allow", "deny"],
     "verdict": ["pass"],

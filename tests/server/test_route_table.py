@@ -40,6 +40,7 @@ POLICY = {
     "POST /api/v1/vault/sample": ({"admin"}, False),
     "GET /api/v1/export": (READERS, True),
     "POST /api/v1/sql": ({"admin"}, False),
+    "POST /api/v1/backups": ({"admin"}, False),
     "POST /api/v1/bills": ({"admin"}, False),
     "POST /api/v1/reconciliations": ({"admin"}, False),
     "POST /api/v1/reprice": ({"admin"}, True),

@@ -70,7 +70,14 @@ def s3_server(folder: Path):
         "s3.config": folder / "s3.json",
         "s3.port.iceberg": 0,
     }
-    command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
+    # By default the first writes wait 15 s for more volumes.
+    command = [
+        "env",
+        "WEED_MASTER_VOLUME_GROWTH_COPY_1=1",
+        weed,
+        "server",
+        *(f"-{name}={value}" for name, value in options.items()),
+    ]
     server = Process(command, folder / "log", "Start Seaweed S3 API Server")
     server.start()
     try:
