@@ -14,7 +14,7 @@ from hushtrace.sinks.objects import Folder
 from hushtrace.sinks.store import Store
 
 _NAMED = """SELECT substring(subject, 3, 6) AS key_id, count() AS n FROM (
-    SELECT JSONExtractString(value, 'subject') AS subject FROM control FINAL
+    SELECT JSONExtractString(value, 'subject') AS subject FROM control FINAL WHERE kind = 'rule'
 ) WHERE match(subject, {ours:String}) GROUP BY key_id"""
 
 
@@ -28,8 +28,8 @@ class Key:
     state: Literal["current", "held", "retired", "missing", "issued"]
     runs: int
     """Stored runs, hot or archived, whose user's pseudonym this key made."""
-    rules: int
-    """Quotas and holds that name a user by such a pseudonym."""
+    quotas: int
+    """Quotas that name a user by such a pseudonym."""
     created_at: str | None
     retired_at: str | None
 
@@ -64,13 +64,13 @@ class Keys:
         """Every key that is held, recorded or named by stored data, the current one first."""
         records, usage = self._control.read("key")["key"], key_usage(self._store)
         rows = self._store.query(_NAMED, {"ours": f"^{SUBJECT_FORMAT}$"})
-        rules = {row["key_id"]: row["n"] for row in rows}
+        quotas = {row["key_id"]: row["n"] for row in rows}
         found = []
-        for id in dict.fromkeys([*self._keyring.key_ids, *records, *usage, *rules]):
+        for id in dict.fromkeys([*self._keyring.key_ids, *records, *usage, *quotas]):
             record = records.get(id, {})
             runs = sum(usage.get(id, {}).values())
             key = Key(
-                id, "issued", runs, rules.get(id, 0), record.get("created_at"), record.get("retired_at")
+                id, "issued", runs, quotas.get(id, 0), record.get("created_at"), record.get("retired_at")
             )
             if id == self._keyring.key_id:
                 key.state = "current"
@@ -78,7 +78,7 @@ class Keys:
                 key.state = "retired"
             elif id in self._keyring.key_ids:
                 key.state = "held"
-            elif key.runs or key.rules:
+            elif key.runs or key.quotas:
                 key.state = "missing"
             found.append(key)
         return found
@@ -107,12 +107,12 @@ class Keys:
             key = {key.id: key for key in self.listed()}[id]
             if key.state == "current":
                 raise KeyRefused(f"Key {id} is the current key; rotate first")
-            if (key.runs or key.rules) and not force:
+            if (key.runs or key.quotas) and not force:
                 raise KeyRefused(
-                    f"Key {id} made the pseudonyms of {key.runs:,} stored run(s) and {key.rules:,} quota(s) "
-                    "or hold(s). Wait until they expire or remove them, or force it"
+                    f"Key {id} made the pseudonyms of {key.runs:,} stored run(s) and {key.quotas:,} quota(s). "
+                    "Wait until they expire or remove them, or force it"
                 )
-            self._control.audit(actor, "key.retire", None, key=id, runs=key.runs, rules=key.rules)
+            self._control.audit(actor, "key.retire", None, key=id, runs=key.runs, quotas=key.quotas)
             key.state, key.retired_at = "retired", key.retired_at or _now()
             record = self._control.read("key")["key"].get(id, {})
             self._control.put("key", {id: record | {"retired_at": key.retired_at}})

@@ -23,16 +23,28 @@ def list_keys(caller: UnboundAdmin, server: Server) -> list[Key]:
 
 
 @router.post("/keys")
-def rotate_key(caller: UnboundAdmin, server: Server) -> Rotation:
+async def rotate_key(caller: UnboundAdmin, server: Server) -> Rotation:
     """Make a new key. The reply has its secret only if this server cannot put it to use itself."""
-    return server.keys.rotate(caller.id)
+
+    def rotate() -> Rotation:
+        made = server.keys.rotate(caller.id)
+        server.erasures.span_keys()
+        return made
+
+    return await server.schedule.run(rotate)
 
 
 @router.post("/keys/{key_id}/retire")
-def retire_key(key_id: str, wanted: RetireRequest, caller: UnboundAdmin, server: Server) -> Retirement:
+async def retire_key(key_id: str, wanted: RetireRequest, caller: UnboundAdmin, server: Server) -> Retirement:
     """Give up a key. Refused while stored data has pseudonyms that it made, unless forced."""
-    try:
+
+    def retire() -> Retirement:
+        # Afterwards, this key's pseudonyms could not be translated.
+        server.erasures.span_keys()
         return server.keys.retire(caller.id, key_id, wanted.force)
+
+    try:
+        return await server.schedule.run(retire)
     except LookupError:
         raise HTTPException(404, "No such key") from None
     except KeyRefused as refused:

@@ -39,9 +39,9 @@ def list_keys(json: Json = False) -> None:
 
 
 def _keys(rows: list[Row]) -> None:
-    heads = ("Id", "State", "Runs", "Quotas and holds", "Made", "Retired")
+    heads = ("Id", "State", "Runs", "Quotas", "Made", "Retired")
     cells = (
-        (k["id"], k["state"], f"{k['runs']:,}", k["rules"], clock(k["created_at"]), clock(k["retired_at"]))
+        (k["id"], k["state"], f"{k['runs']:,}", k["quotas"], clock(k["created_at"]), clock(k["retired_at"]))
         for k in rows
     )
     table(heads, cells, right=heads[2:4])

@@ -49,9 +49,7 @@ def _made(made: Row, output: Path | None, json: bool) -> None:
         _download(made["id"], output)
 
     def show(_: Row) -> None:
-        say(
-            f"Export {made['id']} holds {made['runs']:,} run(s), and is kept until {clock(made['expires_at'])} UTC."
-        )
+        say(f"Export {made['id']} holds {made['runs']:,} run(s) until {clock(made['expires_at'])} UTC.")
         say(
             f"Wrote {output}. Erasure cannot reach that copy."
             if output

@@ -46,8 +46,8 @@ class Erasures:
         hide(self._store, [(r.id, r.tenant_hash, "") for r in self.receipts.find() if r.state == "held"])
 
     def sweep(self) -> list[Receipt]:
-        """Do every unfinished job, in one pass over the stores. Returns their receipts, or saves and raises."""
-        self._span_keys()
+        """Do every unfinished job, in one pass over the stores. A failure is noted on the receipts too."""
+        self.span_keys()
         jobs = self._tombstones(self.receipts.unfinished())
         if not jobs:
             return []
@@ -76,7 +76,7 @@ class Erasures:
                 if store.count(targets):
                     store.remove(targets)
 
-    def _span_keys(self) -> None:
+    def span_keys(self) -> None:
         """After a rotation, erased and held subjects have further pseudonyms."""
         keyring = self._announcer.keyring
         if len(key_ids := keyring.key_ids) > 1 and key_ids != self._spanned:
