@@ -21,7 +21,7 @@ class Hold(BaseModel):
     placed_at: datetime
     placed_by: str
     run_id: str = ""
-    subjects: list[str] = Field([], description="One person's pseudonyms")
+    subjects: list[str] = Field(default=[], description="One person's pseudonyms")
 
 
 class Holds:

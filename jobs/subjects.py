@@ -29,8 +29,10 @@ def pseudonyms_by_id(
     has it already, so that asking never adds a raw id to what is kept.
     """
     found = store.query(
-        f"""SELECT DISTINCT subject_hash FROM run_rows WHERE {_IN_TENANT} AND subject_hash IN {{ids:Array(String)}}
-        UNION DISTINCT SELECT target FROM tombstone_rows WHERE {_IN_TENANT} AND target IN {{ids:Array(String)}}""",
+        f"""SELECT DISTINCT subject_hash FROM run_rows
+        WHERE {_IN_TENANT} AND subject_hash IN {{ids:Array(String)}}
+        UNION DISTINCT SELECT target FROM tombstone_rows
+        WHERE {_IN_TENANT} AND target IN {{ids:Array(String)}}""",
         {"tenant": tenant_hash, "ids": list(ids)},
     )
     as_given = {row["subject_hash"] for row in found}

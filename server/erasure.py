@@ -87,7 +87,7 @@ def list_erasures(
 
 @router.post("/erasures/sweep")
 async def sweep(caller: UnboundAdmin, server: Server) -> list[Receipt]:
-    """Finish every unfinished erasure now, and repeat the purge of all others. Gives the former's receipts."""
+    """Finish every unfinished erasure now and give its receipt, then repeat the purge of all others."""
     receipts = await server.schedule.run(server.erasures.sweep)
     await server.schedule.run(server.erasures.check_all)
     return await asyncio.to_thread(_named, server, receipts)

@@ -27,7 +27,7 @@ class Schedule:
         self._lock = threading.Lock()
 
     def every(self, name: str, seconds: float, job: Callable[[], object]) -> None:
-        """The first pass comes a whole period after a store first meets the job, to leave time for a policy."""
+        """A store's first pass comes after a whole period, which leaves time to set a policy."""
         self._jobs[name] = seconds, job
 
     async def run(self, job: Callable[[], T]) -> T:

@@ -51,7 +51,7 @@ def tombstone_topic(settings: Settings) -> str:
 
 
 async def ensure_topic(settings: Settings) -> None:
-    """Create the topics of events and tombstones, and wait until they can be used. Existing ones stay as they are."""
+    """Create the two topics, and wait until they can be used. Existing ones are left as they are."""
     async with _admin(settings) as admin:
         await _ensure(admin, settings.topic, PARTITIONS, _CONFIG)
         await _ensure(admin, tombstone_topic(settings), 1, {"cleanup.policy": "compact"})

@@ -35,7 +35,7 @@ def erase(
     wait: _Wait = True,
     json: Json = False,
 ) -> None:
-    """Erase subjects, runs or a tenant from every store, and print the receipt. Exits 1 unless it is complete."""
+    """Erase subjects, runs or a tenant everywhere, and print the receipt. Exits 1 unless it is complete."""
     subject_ids = (subject or []) + (read_ids(subjects, column) if subjects else [])
     run_ids = (run or []) + (read_ids(runs, column) if runs else [])
     if bool(subject_ids) + bool(run_ids) + everything != 1:

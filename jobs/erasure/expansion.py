@@ -40,7 +40,8 @@ def hide_tenant(store: Store, tombstone: Tombstone) -> None:
 def tenant_runs(tombstone: Tombstone) -> str:
     """A query for the runs that a tenant's tombstone covers."""
     began = f"least(started_at, received_at) <= fromUnixTimestamp64Micro({micros(tombstone.cutoff)})"
-    return f"SELECT tenant_hash, run_id FROM run_rows WHERE tenant_hash = {literal(tombstone.tenant_hash)} AND {began}"
+    tenant = literal(tombstone.tenant_hash)
+    return f"SELECT tenant_hash, run_id FROM run_rows WHERE tenant_hash = {tenant} AND {began}"
 
 
 def targets(tombstones: Collection[Tombstone]) -> Targets:

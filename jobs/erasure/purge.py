@@ -50,7 +50,7 @@ def survey(
         line.found += max(0, there - line.remaining)
         line.remaining, line.removed = there, line.found - there
         line.held = there - place.count(removable) if active and there else 0
-    sql = f"SELECT uniqExact(tenant_hash, run_id) AS n FROM run_rows WHERE (tenant_hash, run_id) IN ({targets.runs})"
+    sql = f"SELECT uniqExact(run_id) AS n FROM run_rows WHERE (tenant_hash, run_id) IN ({targets.runs})"
     receipt.runs = max(receipt.runs, store.query(sql)[0]["n"])
     held = [place for place in places if receipt.line(place.name).held]
     receipt.holds = [
@@ -93,8 +93,8 @@ def _conclude(
     elif receipt.missing_keys:
         receipt.state = "incomplete"
         receipt.reason = (
-            f"This tenant has pseudonyms under keys that the server lacks ({', '.join(receipt.missing_keys)}), "
-            "and some may be this subject's. Give the server those keys and erase again, or erase by pseudonym"
+            "This tenant has pseudonyms under keys that the server lacks, and some may be this subject's. "
+            "Give the server those keys and erase again, or erase by pseudonym"
         )
     else:
         receipt.state, receipt.reason = "complete", ""

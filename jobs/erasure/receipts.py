@@ -20,19 +20,21 @@ OUT_OF_REACH = (
     "Backups. A restore applies this erasure before it serves anything.",
     "Agents' buffers and outbox tables. What they send later is dropped.",
     "Runs that never named their user, and pseudonyms that another producer made from the same id.",
-    "Older versions of files in a versioned S3 bucket, disk snapshots, and ClickHouse's query log if it is on.",
+    "Old versions in a versioned S3 bucket, disk snapshots, and ClickHouse's query log if it is on.",
 )
 
 
 class StoreReceipt(BaseModel):
     store: str
-    found: int = Field(0, description="Rows, files or records, over every pass of this job")
+    found: int = Field(default=0, description="Rows, files or records, over every pass of this job")
     removed: int = 0
-    remaining: int = Field(0, description="From a fresh check, with what holds keep")
+    remaining: int = Field(default=0, description="From a fresh check, with what holds keep")
     held: int = 0
-    old_parts: int = Field(0, description="Replaced or detached ClickHouse parts that are still on disk")
+    old_parts: int = Field(
+        default=0, description="Replaced or detached ClickHouse parts that are still on disk"
+    )
     bytes_expire_by: datetime | None = Field(
-        None, description="Kafka: unreadable now, and off its disks by then"
+        default=None, description="Kafka: unreadable now, and off its disks by then"
     )
     state: Literal["stored", "hidden", "held", "removed"] = "hidden"
 
@@ -52,12 +54,12 @@ class Receipt(BaseModel):
     requested_by: str = ""
     block: bool = False
     by_raw_id: bool = False
-    asked: int = Field(0, description="How many ids the request named")
-    unmatched: int = Field(0, description="Of those, how many had no stored run at the time")
+    asked: int = Field(default=0, description="How many ids the request named")
+    unmatched: int = Field(default=0, description="Of those, how many had no stored run at the time")
     runs: int = 0
     state: State = "pending"
-    reason: str = Field("", description="Why it is not complete")
-    checked_at: datetime | None = Field(None, description="The checks cover what had arrived by then")
+    reason: str = Field(default="", description="Why it is not complete")
+    checked_at: datetime | None = Field(default=None, description="The checks cover what had arrived by then")
     finished_at: datetime | None = None
     stores: list[StoreReceipt] = []
     holds: list[HoldNote] = []
@@ -94,7 +96,8 @@ class Receipts:
         ) AS r LEFT JOIN (
             SELECT job, max(written_at) AS hidden_at FROM pending_tombstones WHERE run_id != '' GROUP BY job
         ) AS p USING job
-        ORDER BY parseDateTime64BestEffort(JSONExtractString(value, 'requested_at'), 6) DESC LIMIT {limit:UInt64}"""
+        ORDER BY parseDateTime64BestEffort(JSONExtractString(value, 'requested_at'), 6) DESC
+        LIMIT {limit:UInt64}"""
         rows = self._store.query(sql, {"id": id, "tenant": tenant_hash or "", "limit": limit})
         return [_current(Receipt.model_validate_json(row["value"]), row["hidden_at"]) for row in rows]
 

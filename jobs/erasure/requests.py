@@ -27,11 +27,11 @@ class Request(BaseModel):
     # A misspelt `dry_run` would otherwise erase.
     model_config = ConfigDict(extra="forbid")
 
-    tenant: str | None = Field(None, min_length=1, max_length=MAX_NAME)
-    subjects: _Ids = Field([], description="Users' ids, or their pseudonyms")
+    tenant: str | None = Field(default=None, min_length=1, max_length=MAX_NAME)
+    subjects: _Ids = Field(default=[], description="Users' ids, or their pseudonyms")
     runs: _Ids = []
-    everything: bool = Field(False, description="The whole tenant")
-    block: bool = Field(False, description="Drop later activity too, for good")
+    everything: bool = Field(default=False, description="The whole tenant")
+    block: bool = Field(default=False, description="Drop later activity too, for good")
     dry_run: bool = False
 
     @model_validator(mode="after")
