@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from hushtrace.jobs.stores import stores
+from hushtrace.sinks.archive import ArchiveDamaged
 from hushtrace.sinks.objects import Folder
+from hushtrace.sinks.removal import Table
 from hushtrace.sinks.store import Store
 
 MANIFEST = "manifest.json"
@@ -96,5 +99,10 @@ def tables(store: Store) -> list[str]:
 
 
 def folders(store: Store) -> dict[str, Folder]:
-    """The files of every store that keeps some, which it shows as its `folder`."""
-    return {place.name: folder for place in stores(store) if (folder := getattr(place, "folder", None))}
+    """A store that is not a table keeps files, in its `folder`. The archive may have been given none."""
+    found = {}
+    for place in stores(store):
+        if not isinstance(place, Table):
+            with suppress(ArchiveDamaged):
+                found[place.name] = place._folder  # type: ignore[attr-defined]
+    return found

@@ -26,7 +26,7 @@ def back_up(store: Store, destination: Folder, actor: str) -> Manifest:
         id=secrets.token_hex(8),
         started_at=datetime.now(UTC),
         schema_number=store.query("SELECT max(number) AS n FROM schema_migrations")[0]["n"],
-        key_id=Keyring(store.settings.secret("key")).key_id,
+        key_id=Keyring.load(store.settings).key_id,
     )
     control = Control(store)
     control.audit(actor, "backup.start", None, backup=manifest.id)
