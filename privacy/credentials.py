@@ -1,7 +1,7 @@
 """Take the credentials and media out of a whole value, and leave the rest as it is."""
 
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from hushtrace.privacy.keys import TenantKey
@@ -12,6 +12,7 @@ from hushtrace.schemas.settings import Settings
 
 _PERSONAL = {rule.name for rule in RULES} & {"email", "iban", "resident_id", "card", "ssn", "ip", "phone"}
 _REMOVED = "[secret]"
+_PIECE, _MARGIN = 128 << 10, 8 << 10
 _word = re.compile(r"[\w.-]{1,64}")
 _names_a_secret = lru_cache(1024)(names_a_secret)
 
@@ -54,7 +55,14 @@ class CredentialScrubber:
         return _REMOVED if secret and value and value is not True else self.clean(value, key)
 
     def _text(self, text: str) -> str:
-        return self._scrubber.scrub(self._own(text) if self._own else text, _PERSONAL)
+        """In pieces, since a search can take a hundred times its text's memory. No cut is near a match."""
+        text = self._own(text) if self._own else text
+        scrub, pieces, start = partial(self._scrubber.scrub, spared=_PERSONAL), [], 0
+        for cut in range(_PIECE, len(text), _PIECE):
+            if scrub(near := text[cut - _MARGIN : cut + _MARGIN]) == near:
+                pieces.append(scrub(text[start:cut]))
+                start = cut
+        return "".join([*pieces, scrub(text[start:])])
 
 
 def _stand_in(media: Media, key: TenantKey) -> str:

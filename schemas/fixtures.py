@@ -57,4 +57,6 @@ class Recording(BaseModel):
     run_id: str
     fixtures: list[Fixture] = Field(description="In the order in which they began")
     missing: int = Field(description="Pointers with nothing behind them that the vault's key opens")
-    subagents: list[str] = Field([], description="The runs beneath this one, each with its own recording")
+    subagents: list[str] = Field(
+        default=[], description="The runs beneath this one, each with its own recording"
+    )

@@ -32,7 +32,7 @@ async def fixture_terms(caller: Writer, server: Server) -> Terms:
     )
 
 
-@router.post("/v1/fixtures")
+@router.post("/v1/fixtures", response_model_exclude_none=True)
 async def post_fixtures(request: Request, caller: Writer, server: Server) -> Receipt:
     """Take sealed fixtures as JSON Lines. Those of an erased run or subject are accepted, and discarded."""
     async with bodies.decoded(request, server.budget) as body:
@@ -58,7 +58,7 @@ def _take(body: bytes, caller: Token, server: Services) -> Receipt:
         server.pipeline.tombstones.refresh()
     erased = _erased(uploads, server)
     server.vault.delete([entry for entry in written if (entry.tenant_hash, entry.run_id) in erased])
-    return Receipt(accepted=len(uploads), rejected=len(errors), errors=errors[:MAX_ERRORS])
+    return Receipt(accepted=len(uploads), rejected=len(errors), errors=errors[:MAX_ERRORS], retention=None)
 
 
 def _erased(uploads: list[Upload], server: Services) -> set[tuple[str, str]]:

@@ -25,7 +25,8 @@ _THREADS = 8
 _FILE = re.compile(r"\w+/[0-9a-f]{2}/[0-9a-f]{32}\.sealed")
 _VISIBLE = """tenant_hash = {tenant:String} AND run_id = {run:String}
     AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)"""
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class Entry(NamedTuple):

@@ -48,7 +48,9 @@ class S3:
 def s3_server(folder: Path):
     weed = shutil.which("weed") or shutil.which("weed", path=INSTALLED / "bin")
     if not weed:
-        raise ServiceMissing(f"Install SeaweedFS: micromamba create -p {INSTALLED} -c conda-forge seaweedfs")
+        raise ServiceMissing(
+            f"Install SeaweedFS: micromamba create -p {INSTALLED} -c conda-forge seaweedfs=4.09"
+        )
     # Otherwise S3 clients, in this process and its children, look for a cloud's metadata service.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import os
 import subprocess
@@ -16,16 +17,19 @@ from hushtrace.jobs.holds import Hold, Holds
 from hushtrace.jobs.sampling import sample_vault
 from hushtrace.jobs.stores import stores
 from hushtrace.privacy import sealing
+from hushtrace.privacy.credentials import CredentialScrubber
 from hushtrace.privacy.sealing import MAX_BYTES, Binding, VaultKey
 from hushtrace.producers import Producer
 from hushtrace.producers.decorators import tool
-from hushtrace.schemas import records
 from hushtrace.schemas.fixtures import Upload
 from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.sinks.objects import Folder
 from hushtrace.sinks.removal import Targets, pairs
 from hushtrace.sinks.tombstones import Tombstone, hide
+from hushtrace.sinks.topics import ensure_topic
 from hushtrace.sinks.vault import Vault, prepare_vault
+from tests.producers.test_kafka import read as read_topic
+from tests.server.calls import unique
 from tests.services.process import HOST, free_ports
 
 API_KEY = "sk-proj-4fQ9xT2mLp8ZkV7wRb3NcY6d"
@@ -125,6 +129,13 @@ def test_credentials_media_reasoning_and_streams_are_not_kept(gateway):
     assert (streamed["response"], streamed["omitted"]) == (None, {"response": "streamed"})
 
 
+@pytest.mark.parametrize("shift", [-40, -20, -1, 0])
+def test_a_credential_is_scrubbed_wherever_a_long_text_is_cut(shift):
+    before, after = "a " * (1 << 17), " b" * 9
+    before = before[-len(before) - shift :] if shift else before
+    assert CredentialScrubber(Settings()).clean(before + API_KEY + after, None) == f"{before}[api_key]{after}"
+
+
 def test_reasoning_is_kept_when_both_sides_opt_in(gateway, monkeypatch):
     monkeypatch.setattr(gateway.services.redactor, "keeps_reasoning", True)
     for opted, kept in (True, "musing"), (False, None):
@@ -135,15 +146,15 @@ def test_reasoning_is_kept_when_both_sides_opt_in(gateway, monkeypatch):
         assert (fixture["reasoning"], fixture["response"].get("reasoning_content")) == (kept, kept)
 
 
-def test_nothing_outside_the_agent_holds_plain_text_and_no_agents_key_opens_it(gateway):
-    events = []
-    transport = SimpleNamespace(send=lambda record: events.append(records.unpack(record)) or 0, close=list)
+def test_nothing_outside_the_agent_holds_plain_text_and_no_agents_key_opens_it(gateway, kafka):
     gateway.bodies.clear()
-    with gateway.producer(transport=lambda: transport) as producer:
+    direct = {"kafka": kafka, "topic": unique("vault")}
+    asyncio.run(ensure_topic(Settings(**direct)))
+    with gateway.producer(**direct) as producer:
         run = one_call(producer, LONG)
-    [pointer] = [
-        e["fixture"] for e in map(orjson.loads, b"\n".join(events).splitlines()) if "requested" in e["event"]
-    ]
+        assert producer.flush(60)
+    events = [line for _, line in asyncio.run(read_topic(direct))]
+    [pointer] = [e["fixture"] for e in map(orjson.loads, events) if "requested" in e["event"]]
     [upload] = [upload for upload in uploads(gateway) if upload.fixture == pointer]
     files = [path.read_bytes() for path in (gateway.store.settings.data / "vault").rglob("*.sealed")]
     assert base64.b64encode(upload.sealed) in b"".join(files)
@@ -249,28 +260,6 @@ child and os.wait()
         assert gateway.read(SimpleNamespace(run_id=name))["fixtures"][0]["input"] == name
 
 
-def test_an_upload_for_an_erased_subject_is_discarded_even_in_a_race(gateway, monkeypatch):
-    services, write = gateway.services, gateway.services.vault.write
-    key = services.keyring.tenant()
-
-    def erase_while_writing(uploads):
-        tombstone = Tombstone(key.tenant_hash, "subject", key.subject("eve"), datetime.now(UTC), job="j")
-        written = write(uploads)
-        services.pipeline.tombstones.add([tombstone])
-        names.extend(entry.file for entry in written)
-        return written
-
-    names = []
-    with gateway.producer() as producer:
-        with monkeypatch.context() as patch, producer.run("agent", subject="eve") as before:
-            patch.setattr(services.vault, "write", erase_while_writing)
-            assert producer.flush()
-        assert producer.flush()
-        after = one_call(producer, subject="eve")
-    assert [(gateway.store.settings.data / "vault" / name).exists() for name in names] == [False]
-    assert {before.run_id, after.run_id} & indexed(gateway) == {after.run_id}
-
-
 @pytest.mark.parametrize("where", ["local", "s3"])
 def test_removal_takes_the_targets_files_and_no_others(gateway, request, monkeypatch, tmp_path, where):
     place = request.getfixturevalue("s3").place() if where == "s3" else str(tmp_path)
@@ -340,3 +329,26 @@ def test_a_bad_line_costs_only_itself_and_is_not_quoted(gateway):
     reply = gateway.http.post("/v1/fixtures", content=body)
     assert (reply.json()["accepted"], reply.json()["rejected"], "quokka" in reply.text) == (1, 2, False)
     assert gateway.services.vault.read(line["tenant_hash"], "r").missing == 1
+
+
+def test_an_upload_for_an_erased_subject_is_discarded_even_in_a_race(gateway, monkeypatch):
+    services, write = gateway.services, gateway.services.vault.write
+    key = services.keyring.tenant()
+
+    def erase_while_writing(uploads):
+        tombstone = Tombstone(key.tenant_hash, "subject", key.subject("eve"), datetime.now(UTC), job="j")
+        written = write(uploads)
+        services.pipeline.tombstones.add([tombstone])
+        names.extend(entry.file for entry in written)
+        return written
+
+    names = []
+    with gateway.producer() as producer:
+        with monkeypatch.context() as patch, producer.run("agent", subject="eve") as before:
+            patch.setattr(services.vault, "write", erase_while_writing)
+            assert producer.flush()
+        assert producer.flush()
+        after = one_call(producer, subject="eve")
+        assert producer.flush()
+    assert [(gateway.store.settings.data / "vault" / name).exists() for name in names] == [False]
+    assert {before.run_id, after.run_id} & indexed(gateway) == {after.run_id}
