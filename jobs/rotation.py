@@ -109,8 +109,8 @@ class Keys:
                 raise KeyRefused(f"Key {id} is the current key; rotate first")
             if (key.runs or key.quotas) and not force:
                 raise KeyRefused(
-                    f"Key {id} made the pseudonyms of {key.runs:,} stored run(s) and {key.quotas:,} quota(s). "
-                    "Wait until they expire or remove them, or force it"
+                    f"Key {id} made the pseudonyms of {key.runs:,} stored run(s) and {key.quotas:,} "
+                    "quota(s). Wait until they expire or remove them, or force it"
                 )
             self._control.audit(actor, "key.retire", None, key=id, runs=key.runs, quotas=key.quotas)
             key.state, key.retired_at = "retired", key.retired_at or _now()

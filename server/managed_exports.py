@@ -41,14 +41,13 @@ class RunsRequest(_Request):
 @router.post("/exports/subject")
 async def export_subject(wanted: SubjectRequest, caller: Admin, server: Server) -> Export:
     """Gather everything that is held on one user, under every key."""
-    return await _make(server, partial(_of_subject, server, caller, _tenant(wanted, caller, server), wanted))
+    return await _make(server, partial(_of_subject, server, caller, wanted))
 
 
 @router.post("/exports/runs")
 async def export_tenants_runs(wanted: RunsRequest, caller: Admin, server: Server) -> Export:
     """Keep one tenant's runs of a period as an OTLP/JSON trace request."""
-    scope = Scope(tenant_hash := _tenant(wanted, caller, server), wanted.since, wanted.until)
-    return await _make(server, partial(_of_runs, server, caller, tenant_hash, scope))
+    return await _make(server, partial(_of_runs, server, caller, wanted))
 
 
 @router.get("/exports")
@@ -71,8 +70,13 @@ def download_export(export_id: str, caller: Admin, server: Server) -> Response:
 
 
 def _tenant(wanted: _Request, caller: Token, server: Services) -> str:
-    directory = server.directory
-    return (tenant_for(caller, wanted.tenant, directory) or directory.tenant(DEFAULT_TENANT)).hash
+    """An empty export of the wrong tenant would read as "nothing is held", so none is guessed."""
+    if tenant := tenant_for(caller, wanted.tenant, server.directory):
+        return tenant.hash
+    default = server.directory.tenant(DEFAULT_TENANT).hash
+    if server.store.query("SELECT 1 FROM run_rows WHERE tenant_hash != {t:String} LIMIT 1", {"t": default}):
+        raise HTTPException(422, "Name the tenant: there are others besides `default`")
+    return default
 
 
 async def _make(server: Services, make: Callable[[], Export]) -> Export:
@@ -82,8 +86,8 @@ async def _make(server: Services, make: Callable[[], Export]) -> Export:
         raise HTTPException(409, str(overtaken)) from None
 
 
-def _of_subject(server: Services, caller: Token, tenant_hash: str, wanted: SubjectRequest) -> Export:
-    store, keyring = server.store, server.keyring
+def _of_subject(server: Services, caller: Token, wanted: SubjectRequest) -> Export:
+    store, keyring, tenant_hash = server.store, server.keyring, _tenant(wanted, caller, server)
     pseudonyms = subjects.pseudonyms(store, keyring, server.redactor, tenant_hash, [wanted.subject])
     hidden = store.query("SELECT run_id FROM hidden_runs WHERE tenant_hash = {t:String}", {"t": tenant_hash})
     run_ids = subjects.runs_of(store, tenant_hash, pseudonyms) - {row["run_id"] for row in hidden}
@@ -97,7 +101,8 @@ def _of_subject(server: Services, caller: Token, tenant_hash: str, wanted: Subje
     return Exports(store).add("subject", tenant_hash, dumps(document), run_ids, names)
 
 
-def _of_runs(server: Services, caller: Token, tenant_hash: str, scope: Scope) -> Export:
+def _of_runs(server: Services, caller: Token, wanted: RunsRequest) -> Export:
+    scope = Scope(tenant_hash := _tenant(wanted, caller, server), wanted.since, wanted.until)
     [found] = server.store.query(
         f"SELECT count() AS n FROM {scope.rows('agent_runs', 'started_at')}", scope.parameters
     )

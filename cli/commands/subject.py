@@ -1,6 +1,7 @@
 """What is held on one person, and the exports that the server keeps."""
 
 import json as json_format
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,7 @@ exports = typer.Typer(help="Exports that the server keeps, and that erasure reac
 app.add_typer(subject, name="subject")
 app.add_typer(exports, name="exports")
 
-OneTenant = Annotated[str | None, typer.Option(metavar="NAME", help="The token's, else `default`.")]
+OneTenant = Annotated[str | None, typer.Option(metavar="NAME", help="Needed where there are several.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Download it to this file.")]
 
 
@@ -89,5 +90,6 @@ def _download(id: str, output: Path | None) -> None:
     document = Api.configured().get(f"exports/{segment(id)}")
     # OTLP files are read a line at a time.
     indent = None if "resourceSpans" in document else 2
+    os.umask(0o077)
     with opened(output) as file:
         file.write(json_format.dumps(document, indent=indent, ensure_ascii=False).encode() + b"\n")

@@ -163,6 +163,7 @@ def test_a_subjects_export_has_all_their_data_and_goes_with_them(server):
     record(server, unique("other"), "elsewhere", "alice@example.com")
     post(server, f"findings/{server.get('findings', tenant=tenant)[0]['id']}/review", verdict="right")
 
+    assert server.http.post("/api/v1/exports/subject", json={"subject": "alice"}).status_code == 422
     first = post(server, "exports/subject", tenant=tenant, subject="alice@example.com")
     made = post(server, "exports/subject", tenant=tenant, subject="alice@example.com")
     document = server.get(f"exports/{made['id']}")
