@@ -130,10 +130,14 @@ async def limits(settings: Settings) -> dict[str, int]:
 async def members(settings: Settings) -> list[str]:
     """The client ids of the workers that Kafka counts as alive."""
     async with _admin(settings) as admin:
-        [reply] = await admin.describe_consumer_groups(
-            [settings.group], await _coordinator(admin, settings.group)
-        )
-        [group] = reply.to_object()["groups"]
+        while True:
+            coordinator = await _coordinator(admin, settings.group)
+            [reply] = await admin.describe_consumer_groups([settings.group], coordinator)
+            [group] = reply.to_object()["groups"]
+            # On a new cluster, the coordinator is named before it is ready.
+            if not errors.for_code(group["error_code"]).retriable:
+                break
+            await asyncio.sleep(0.1)
         _check(group["error_code"], f"group {settings.group}")
         return [member["client_id"] for member in group["members"]]
 
