@@ -8,6 +8,7 @@ from benchmarks.history import history
 from tests.services.server import Server
 
 EVENTS = 10_000_000
+_LARGEST = "SELECT tenant_hash FROM agent_runs GROUP BY ALL ORDER BY uniqExact(subject_hash) DESC LIMIT 1"
 
 
 def erase(count: int) -> tuple[int, float, float]:
@@ -15,7 +16,7 @@ def erase(count: int) -> tuple[int, float, float]:
     with tempfile.TemporaryDirectory() as folder:
         history(EVENTS, Path(folder) / "data")
         with Server(Path(folder)) as server:
-            tenant = server.get("runs", limit=1)[0]["tenant_hash"]
+            tenant = server.sql(_LARGEST)[0]["tenant_hash"]
             theirs = f"FROM agent_runs WHERE tenant_hash = '{tenant}'"
             some = f"SELECT DISTINCT subject_hash AS id {theirs} ORDER BY id LIMIT {count}"
             subjects = [row["id"] for row in server.sql(some)]
