@@ -80,7 +80,7 @@ class Archive:
             )
             runs = _index_rows(piece, name)
             self._store.insert_rows("archive_rows", [run | {"state": WRITING} for run in runs])
-            self._folder.write(name, to_parquet(piece))
+            self.folder.write(name, to_parquet(piece))
             if not self._read(name).equals(piece):
                 raise ArchiveDamaged(f"The archive's file {name} differs from what was written")
             self._store.insert_rows("archive_rows", [run | {"state": VERIFIED} for run in runs])
@@ -173,17 +173,17 @@ class Archive:
     def _delete(self, name: str) -> None:
         def left() -> list[str]:
             # A draft that a crash left beside it may be of this file.
-            beside = self._folder.names(name.partition("/")[0])
+            beside = self.folder.names(name.partition("/")[0])
             return [found for found in beside if found == name or found.endswith(".part")]
 
         for found in left():
-            self._folder.delete(found)
+            self.folder.delete(found)
         if left():
             raise StoreUnavailable(f"The archive's file {name} is still there after its deletion")
 
     def _read(self, name: str, run_ids: list[str] | None = None) -> pa.Table:
         """A file's events, in today's columns."""
-        if (data := self._folder.read(name)) is None:
+        if (data := self.folder.read(name)) is None:
             raise ArchiveDamaged(f"The archive lacks its file {name}; check HUSHTRACE_ARCHIVE")
         try:
             filters = [("run_id", "in", run_ids)] if run_ids else None
@@ -197,7 +197,7 @@ class Archive:
         return pa.table(columns, self._schema.names).cast(self._schema)
 
     @cached_property
-    def _folder(self) -> Folder:
+    def folder(self) -> Folder:
         if self.place is None:
             raise ArchiveDamaged("Some runs are archived, but HUSHTRACE_ARCHIVE is not set")
         return Folder(self.place)

@@ -36,7 +36,7 @@ class Exports:
 
     def __init__(self, store: Store) -> None:
         self._store, self._index = store, Table(store, "export_rows", subject="subject_hash")
-        self._folder = Folder(store.settings.exports or store.settings.data / "exports")
+        self.folder = Folder(store.settings.exports or store.settings.data / "exports")
 
     def add(
         self,
@@ -51,7 +51,7 @@ class Exports:
         shared = {"id": id, "tenant_hash": tenant_hash, "kind": kind, "time": now, "size": len(data)}
         owners = [("", ""), *((run, "") for run in run_ids), *(("", subject) for subject in subjects)]
         self._store.insert_rows("export_rows", [shared | {"run_id": r, "subject_hash": s} for r, s in owners])
-        self._folder.write(_file(id), data)
+        self.folder.write(_file(id), data)
         # An erasure that begins after this check finds the index. One that began before shows here.
         [shown] = self._store.query(
             """SELECT count() AS n FROM agent_runs WHERE (tenant_hash, run_id) IN
@@ -77,7 +77,7 @@ class Exports:
         return [Export(**row, expires_at=row["created_at"] + LIFE) for row in rows]
 
     def read(self, export: Export) -> bytes | None:
-        return self._folder.read(_file(export.id))
+        return self.folder.read(_file(export.id))
 
     def holding(self, targets: Targets) -> list[dict[str, Any]]:
         """The exports that hold any of these, without their contents."""
@@ -92,15 +92,15 @@ class Exports:
 
     def expire(self, now: datetime | None = None) -> None:
         """Delete the exports whose life is over, and any file that the index does not name."""
-        present = {ours[1] for ours in map(_OURS.fullmatch, self._folder.names()) if ours}
+        present = {ours[1] for ours in map(_OURS.fullmatch, self.folder.names()) if ours}
         old = self._ids(f"toUnixTimestamp64Micro(time) <= {micros((now or datetime.now(UTC)) - LIFE)}")
         self.delete(old | (present - self._ids("1")))
 
     def delete(self, ids: Collection[str]) -> None:
         for id in ids:
-            for name in self._folder.names(id):
-                self._folder.delete(name)
-            if self._folder.names(id):
+            for name in self.folder.names(id):
+                self.folder.delete(name)
+            if self.folder.names(id):
                 raise StoreUnavailable(f"The export {id} is still there after its deletion")
         if ids:
             rows = Table(self._store, "export_rows", where=f"id IN {literal(list(ids))}")

@@ -68,7 +68,7 @@ class Vault:
 
     def __init__(self, store: Store) -> None:
         self._store, self._settings = store, store.settings
-        self._folder = Folder(store.settings.vault or store.settings.data / "vault")
+        self.folder = Folder(store.settings.vault or store.settings.data / "vault")
         self._index = Table(store, "vault_files", subject="subject_hash")
 
     @staticmethod
@@ -91,7 +91,7 @@ class Vault:
         now = now or datetime.now(UTC)
         files = {Entry(*run, now, self._new_name()): sealed for run, sealed in runs.items()}
         self._store.insert_rows("vault_files", [entry._asdict() for entry in files])
-        _each(lambda entry: self._folder.write(entry.file, orjson.dumps(files[entry])), files)
+        _each(lambda entry: self.folder.write(entry.file, orjson.dumps(files[entry])), files)
         return list(files)
 
     def _new_name(self) -> str:
@@ -118,7 +118,7 @@ class Vault:
 
     def _sealed(self, run: dict[str, str]) -> Iterator[tuple[str, bytes]]:
         rows = self._store.query(f"SELECT DISTINCT file FROM vault_files WHERE {_VISIBLE}", run)
-        for content in filter(None, _each(self._folder.read, (row["file"] for row in rows))):
+        for content in filter(None, _each(self.folder.read, (row["file"] for row in rows))):
             with suppress(ValueError):
                 yield from ((pointer, b64decode(sealed)) for pointer, sealed in orjson.loads(content).items())
 
@@ -145,13 +145,13 @@ class Vault:
             Table(self._store, "vault_files", run="file").remove(Targets(runs=files))
 
     def _delete_file(self, name: str) -> None:
-        self._folder.delete(name)
-        if self._folder.read(name) is not None:
+        self.folder.delete(name)
+        if self.folder.read(name) is not None:
             raise StoreUnavailable("A file of the vault is still there after it was deleted")
 
     def remove_orphans(self) -> int:
         """Delete the files that the index lacks, as a crash or a restore can leave them, and count them."""
-        files = set(filter(_FILE.fullmatch, self._folder.names(self._settings.database)))
+        files = set(filter(_FILE.fullmatch, self.folder.names(self._settings.database)))
         files -= set(self._store.arrow("SELECT file FROM vault_files")["file"].to_pylist())
         return len(_each(self._delete_file, files))
 

@@ -104,5 +104,5 @@ def folders(store: Store) -> dict[str, Folder]:
     for place in stores(store):
         if not isinstance(place, Table):
             with suppress(ArchiveDamaged):
-                found[place.name] = place._folder  # type: ignore[attr-defined]
+                found[place.name] = place.folder  # type: ignore[attr-defined]
     return found

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from hushtrace.jobs.backup import settling
-from hushtrace.jobs.backup.manifest import BackupError, Manifest, Summary, folders, tables
+from hushtrace.jobs.backup.manifest import MANIFEST, BackupError, Manifest, Summary, folders, tables
 from hushtrace.privacy.keys import Keyring
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks import tombstone_topic, topics
@@ -97,6 +97,9 @@ def _check_room(store: Store, manifest: Manifest, replace: bool) -> None:
     for name, files in manifest.folders.items():
         if files and name not in places:
             raise BackupError(f"The backup has files of the {name}; set HUSHTRACE_{name.upper()}")
+    for name, folder in places.items():
+        if any(file.endswith(MANIFEST) for file in folder.names()):
+            raise BackupError(f"A backup lies in the folder of the {name}, which a restore empties; move it")
     if replace or _exists(store, RESTORING):
         return
     used = [name for name in _replaced(store) if name != "schema_migrations" and _count(store, name)]

@@ -27,14 +27,17 @@ def finish_runs(store: Store, started_at: datetime) -> None:
     """Derive summaries, charges and findings again for the runs that were being written during the backup."""
     # A write that had begun earlier may have been between two tables, or waiting for a worker's return.
     runs = store.arrow(
-        """WITH (SELECT least(max(written_at), fromUnixTimestamp64Micro({start:Int64})) FROM event_rows) AS last
+        """WITH (
+            SELECT least(max(written_at), fromUnixTimestamp64Micro({start:Int64})) FROM event_rows
+        ) AS last
         SELECT tenant_hash, run_id FROM (
             SELECT tenant_hash, run_id, count() AS events FROM event_rows FINAL
             WHERE (tenant_hash, run_id) IN (
                 SELECT tenant_hash, run_id FROM event_rows WHERE written_at >= last - INTERVAL 5 MINUTE
             )
             GROUP BY tenant_hash, run_id
-        ) AS hot LEFT JOIN (SELECT tenant_hash, run_id, version FROM run_rows FINAL) AS r USING (tenant_hash, run_id)
+        ) AS hot
+        LEFT JOIN (SELECT tenant_hash, run_id, version FROM run_rows FINAL) AS r USING (tenant_hash, run_id)
         WHERE events >= version""",
         {"start": micros(started_at)},
     )

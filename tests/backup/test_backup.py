@@ -135,6 +135,13 @@ def test_a_new_machine_is_refused_until_it_is_told_of_later_tombstones(backup, n
     Store.open(new).close()
 
 
+def test_a_backup_inside_a_folder_that_would_be_emptied_is_left_alone(taken, new):
+    inside = shutil.copytree(taken[0], new.data / "archive" / "backup")
+    with pytest.raises(BackupError, match="move it"):
+        restore(new, Folder(inside), Choices(replace=True, without_later_tombstones=True))
+    assert Folder(inside).names() == Folder(taken[0]).names()
+
+
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [

@@ -25,7 +25,8 @@ def tables(query):
 
 def table_folders(query):
     """By table. Empty where ClickHouse runs in a container."""
-    sql = "SELECT name, data_paths[1] AS path FROM system.tables WHERE database = currentDatabase() AND path != ''"
+    sql = """SELECT name, data_paths[1] AS path FROM system.tables
+        WHERE database = currentDatabase() AND notEmpty(path)"""
     return {row["name"]: Path(row["path"]) for row in query(sql) if Path(row["path"]).is_dir()}
 
 
