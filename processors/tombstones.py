@@ -101,7 +101,7 @@ class Tombstones:
             return events
         tenants = events["tenant_hash"].combine_chunks().dictionary_encode()
         cutoffs = pa.array([self._cutoff(t, "summaries") for t in tenants.dictionary.to_pylist()], pa.int64())
-        times = pc.min_element_wise(events["time"], events["received_at"]).cast(pa.int64())
+        times = pc.min_element_wise(events["time"].cast(pa.int64()), events["received_at"].cast(pa.int64()))
         old = pc.less(times, cutoffs.take(tenants.indices))
         for name in present:
             events = events.set_column(
