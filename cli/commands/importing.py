@@ -25,7 +25,7 @@ LISTED_ERRORS = 1000
 _FATES = {
     "dropped": "had already expired and were not stored, apart from their costs",
     "to_remove": "are older than traces are kept: the next retention pass removes them and keeps their costs",
-    "to_archive": "move to the archive at the next retention pass; their runs still open",
+    "to_archive": "will be in the archive after the next retention pass; their runs still open",
     "unknown": "could not be checked against retention, since the store did not answer",
 }
 _UTF16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")

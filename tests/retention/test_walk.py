@@ -76,9 +76,9 @@ def test_a_late_event_updates_an_archived_run_and_follows_it(world):
     world.restart()
     world.send(events[2])
     shown = world.show("a")
-    assert (world.hot(), shown.events, shown.model_calls, shown.cost_usd, world.spent()) == (
+    assert (world.hot(), shown.tool_calls, shown.model_calls, shown.cost_usd, world.spent()) == (
         ["a"],
-        5,
+        1,
         1,
         1,
         1,
