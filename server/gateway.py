@@ -34,7 +34,7 @@ class Receipt(BaseModel):
     accepted: int
     rejected: int
     errors: list[LineError] = Field(description=f"The first {MAX_ERRORS} refused lines")
-    retention: Forecast | None = Field(None, description="Only with `forecast`")
+    retention: Forecast | None = Field(default=None, description="Only with `forecast`")
 
 
 class NamedTenant(BaseModel):

@@ -16,9 +16,11 @@ from hushtrace.sinks.tombstones import stored_tombstones
 class Forecast(BaseModel):
     """Events, by the age of their runs so far. Legal holds are not reckoned with."""
 
-    dropped: int = Field(0, description="Not stored, since their time has already been announced as expired")
-    to_remove: int = Field(0, description="Stored, until the next pass removes them")
-    to_archive: int = Field(0, description="Stored; the next pass moves them to the archive")
+    dropped: int = Field(
+        default=0, description="Not stored, since their time has already been announced as expired"
+    )
+    to_remove: int = Field(default=0, description="Stored, until the next pass removes them")
+    to_archive: int = Field(default=0, description="Stored; the next pass moves them to the archive")
 
 
 def forecast(store: Store, events: pa.Table, now: datetime) -> Forecast:

@@ -24,7 +24,9 @@ class PolicyError(ValueError):
 class Terms(BaseModel):
     purpose: Purpose
     days: int
-    hot_days: int | None = Field(None, description="Traces only: when their events move to the archive")
+    hot_days: int | None = Field(
+        default=None, description="Traces only: when their events move to the archive"
+    )
     basis: str = Field(description="The legal basis for keeping this so long")
     source: Literal["built-in", "all tenants", "tenant"] = "built-in"
 
