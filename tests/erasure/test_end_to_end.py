@@ -53,9 +53,7 @@ class Installation:
 
     def settle(self):
         if self.workers:
-            wait_for(
-                "the workers", lambda: not any(p.lag for p in asyncio.run(topics.positions(self.settings)))
-            )
+            asyncio.run(topics.committed_past_end(self.settings, 60))
 
     @contextmanager
     def inside(self):
