@@ -1,5 +1,6 @@
 """What the tombstones say of a batch: which of its runs are gone, and which excerpts have expired."""
 
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hushtrace.privacy.redaction import METADATA_ATTRIBUTE
 from hushtrace.processors.runs import Run, RunKey
 from hushtrace.schemas.catalog import FIELDS
 from hushtrace.schemas.fields import Privacy
@@ -97,17 +99,24 @@ class Tombstones:
 
     def without_expired_excerpts(self, events: pa.Table) -> pa.Table:
         present = [name for name in _EXCERPTS if name in events.column_names]
-        if not (present and self._tenants):
+        if not (self._tenants and (present or "attributes" in events.column_names)):
             return events
         tenants = events["tenant_hash"].combine_chunks().dictionary_encode()
         cutoffs = pa.array([self._cutoff(t, "summaries") for t in tenants.dictionary.to_pylist()], pa.int64())
         times = pc.min_element_wise(events["time"].cast(pa.int64()), events["received_at"].cast(pa.int64()))
         old = pc.less(times, cutoffs.take(tenants.indices))
-        for name in present:
-            events = events.set_column(
-                events.column_names.index(name), name, pc.if_else(old, None, events[name])
-            )
-        return events
+        if not pc.any(old).as_py():
+            return events
+        columns = {name: pc.if_else(old, None, events[name]) for name in present}
+        if "attributes" in events.column_names:
+            maps = zip(events["attributes"].to_pylist(), old.to_pylist(), strict=True)
+            kept = [self._metadata(entries) if entries and expired else entries for entries, expired in maps]
+            columns["attributes"] = pa.array(kept, events["attributes"].type)
+        return pa.table(dict(zip(events.column_names, events.columns, strict=True)) | columns)
+
+    def _metadata(self, attributes: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        named = self._store.settings.keep_attributes
+        return [(key, text) for key, text in attributes if key in named or re.match(METADATA_ATTRIBUTE, text)]
 
     def _cutoff(self, tenant_hash: str, purpose: str) -> int:
         return self._known.get((tenant_hash, "retention", purpose), (0,))[0]

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks import topics
@@ -26,12 +25,8 @@ async def backlog(settings: Settings) -> Backlog:
     }
     if not waiting:
         return Backlog(0, None, -1)
-    async with topics._admin(settings) as admin:
-        asked = ConfigResource(ConfigResourceType.TOPIC, settings.topic, {"retention.ms": None})
-        [reply] = await admin.describe_configs([asked])
-        [resource] = reply.to_object()["resources"]
-        topics._check(resource["error_code"], f"the configuration of {settings.topic}")
-        [entry] = resource["config_entries"]
+    limits = await topics.limits(settings)
+    async with topics.answering(settings):
         times = []
         async with AIOKafkaConsumer(**settings.kafka_options(), auto_offset_reset="earliest") as consumer:
             consumer.assign(list(waiting))
@@ -41,4 +36,4 @@ async def backlog(settings: Settings) -> Backlog:
                 found = await consumer.getmany(partition, timeout_ms=_FETCH_MS, max_records=1)
                 consumer.pause(partition)
                 times += [record.timestamp for record in found.get(partition, ())]
-    return Backlog(sum(p.lag for p in waiting.values()), min(times, default=None), int(entry["config_value"]))
+    return Backlog(sum(p.lag for p in waiting.values()), min(times, default=None), limits["retention.ms"])
