@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from hushtrace.jobs.backup import settling
 from hushtrace.jobs.backup.manifest import MANIFEST, BackupError, Manifest, Summary, folders, tables
@@ -21,6 +21,7 @@ from hushtrace.sinks.schema import RESTORING, migrations
 from hushtrace.sinks.store import Store
 from hushtrace.sinks.tombstones import Journal, Tombstone
 
+_TOMBSTONE = TypeAdapter(Tombstone)
 _OPENING = b'{"tenant_hash":'
 KEPT = ("tombstone_rows", "control", "audit_log")
 """Decisions are not undone: the backup's rows join these tables, and the later row wins."""
@@ -137,8 +138,8 @@ def _read_journal(path: Path) -> list[Tombstone]:
     for number, line in enumerate(path.read_bytes().removeprefix(BOM_UTF8).splitlines(), 1):
         line = line.strip()
         try:
-            if line.endswith(b"}") or not _OPENING.startswith(line[: len(_OPENING)]):
-                found.append(Tombstone.read(line))
+            if b"}" in line or not _OPENING.startswith(line[: len(_OPENING)]):
+                found.append(_TOMBSTONE.validate_python(Tombstone.read(line)))
         except (ValueError, TypeError, KeyError):
             raise BackupError(f"Line {number} of {path} is no tombstone; give the file as it was") from None
     return found
