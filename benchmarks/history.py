@@ -17,7 +17,6 @@ import orjson
 from benchmarks.traffic import traffic
 from hushtrace.processors.pipeline import Pipeline
 from hushtrace.schemas.settings import Settings
-from hushtrace.sinks.schema import migrations
 from hushtrace.sinks.store import Store
 from tests.services.server import KEY
 
@@ -74,7 +73,7 @@ def _build(data: Path, events: int) -> None:
 def history(events: int, data: Path) -> None:
     """Make `data` a data folder with this many events. Building takes minutes, so it is done once a day."""
     day = int(os.path.getmtime(data.parent) // 86_400)
-    built = Path(tempfile.gettempdir()) / f"hushtrace-history-{events}-{max(migrations())}-{day}"
+    built = Path(tempfile.gettempdir()) / f"hushtrace-history-{events}-{day}"
     if not built.exists():
         draft = Path(tempfile.mkdtemp(prefix="hushtrace-history-"))
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
