@@ -15,15 +15,16 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.schema import migrate
 
-_INSERT = {
+_SETTINGS: dict[str, int | str] = {
     "async_insert": 0,
     "input_format_null_as_default": 1,
     "max_partitions_per_insert_block": 0,
     # Replacing within the block would more than double an insert's cost; reads and merges replace anyway.
     "optimize_on_insert": 0,
+    "max_query_size": 64 * 1024 * 1024,
+    "output_format_arrow_compression_method": "none",
+    "output_format_arrow_string_as_string": 1,
 }
-_COMMAND = {"max_query_size": 64 * 1024 * 1024, "async_insert": 0}
-_READ = {"max_query_size": 64 * 1024 * 1024, "output_format_arrow_compression_method": "none"}
 
 
 class StoreUnavailable(Exception):
@@ -64,7 +65,7 @@ class Store:
         """Return only when the rows are on disk."""
         if rows.num_rows:
             with self._translated(), self.client() as client:
-                client.insert_arrow(table, rows, settings=dict(_INSERT))
+                client.insert_arrow(table, rows)
 
     def insert_rows(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
         self.insert(table, pa.Table.from_pylist(rows))
@@ -72,7 +73,7 @@ class Store:
     def arrow(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
         """Run a query whose values are bound as `{name:Type}`."""
         with self._translated(), self.client() as client:
-            return client.query_arrow(sql, dict(parameters or {}), dict(_READ), use_strings=True)
+            return pa.ipc.open_file(client.raw_query(sql, dict(parameters or {}), fmt="Arrow")).read_all()
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = self.arrow(sql, parameters).to_pylist()
@@ -90,13 +91,13 @@ class Store:
 
     def insert_binary(self, table: str, columns: Sequence[str], rows: bytes) -> None:
         """Rows in ClickHouse's RowBinary format, which may set materialized columns too."""
-        settings = _INSERT | {"insert_allow_materialized_columns": 1}
+        settings = {"insert_allow_materialized_columns": 1}
         with self._translated(), self.client() as client:
             client.raw_insert(table, columns, rows, settings, "RowBinary")
 
     def command(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
         with self._translated(), self.client() as client:
-            client.command(sql, dict(parameters or {}), settings=dict(_COMMAND))
+            client.command(sql, dict(parameters or {}))
 
     @contextmanager
     def client(self) -> Iterator[Client]:
@@ -104,7 +105,7 @@ class Store:
         try:
             client = self._idle.get_nowait()
         except Empty:
-            client = self.new_client()
+            client = self._with_settings(self.new_client())
         try:
             yield client
         finally:
@@ -119,6 +120,15 @@ class Store:
         while not self._idle.empty():
             self._idle.get().close()
         self._first.close()
+
+    def _with_settings(self, client: Client) -> Client:
+        if self.settings.clickhouse:
+            for name, value in _SETTINGS.items():
+                client.set_client_setting(name, value)
+        else:
+            # On chDB, settings that come with a query are set and reset around it, at 5 ms a time.
+            client.command("SET " + ", ".join(f"{name} = {value!r}" for name, value in _SETTINGS.items()))
+        return client
 
     def _connect(self, database: str | None) -> Client:
         if self.settings.clickhouse is None:
