@@ -41,8 +41,11 @@ def pseudonyms_by_id(
         forms = stored_forms(keyring, redactor, tenant_hash, "subject_hash", id)
         if is_pseudonym(id):
             forms.update(keyring.aliases(tenant_hash, id)[1:])
-        else:
-            forms = (forms if id in as_given else forms - {id}).union(keyring.subjects(tenant_hash, id))
+        elif id not in as_given:
+            forms.discard(id)
+        # An application's own id for a user may look like another producer's pseudonym.
+        if not re.fullmatch(SUBJECT_FORMAT, id):
+            forms.update(keyring.subjects(tenant_hash, id))
         answers[id] = forms
     return answers
 
