@@ -43,7 +43,11 @@ class Erasures:
         store_tombstones(self._store, tombstones)
 
     def reopen_held(self) -> None:
-        hide(self._store, [(r.id, r.tenant_hash, "") for r in self.receipts.find() if r.state == "held"])
+        """After a release. A job that is under way may have counted what the hold kept already."""
+        receipts = [r for r in self.receipts.find() if r.state in ("held", "pending")]
+        hide(self._store, [(r.id, r.tenant_hash, "") for r in receipts])
+        reopened = {"state": "pending", "reason": "A hold was released, and the job goes on", "holds": []}
+        self.receipts.save(r.model_copy(update=reopened) for r in receipts if r.state == "held")
 
     def sweep(self) -> list[Receipt]:
         """Do every unfinished job, in one pass over the stores. A failure is noted on the receipts too."""
