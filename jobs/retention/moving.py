@@ -19,16 +19,21 @@ _HIDDEN = "(tenant_hash, run_id) IN (SELECT * FROM hidden_runs)"
 
 
 def due(store: Store, condition: str) -> pa.Table:
-    """The runs whose summary meets the condition and that have hot events, with the number of those."""
+    """The runs whose summary meets the condition and that have hot events, with the number of those.
+
+    An archived run is found by its summary's subject alone, so one that names another too stays hot.
+    """
     return store.arrow(
         f"""WITH old AS (
-            SELECT tenant_hash, run_id, least(last_event_at, received_at) AS age FROM run_rows FINAL
-            WHERE ({condition}) AND NOT {_HIDDEN}
+            SELECT tenant_hash, run_id, subject_hash, least(last_event_at, received_at) AS age
+            FROM run_rows FINAL WHERE ({condition}) AND NOT {_HIDDEN}
         )
         SELECT tenant_hash, run_id, events FROM (
-            SELECT tenant_hash, run_id, count() AS events FROM event_rows
+            SELECT tenant_hash, run_id, count() AS events, groupUniqArray(subject_hash) AS named
+            FROM event_rows
             WHERE (tenant_hash, run_id) IN (SELECT tenant_hash, run_id FROM old) GROUP BY tenant_hash, run_id
         ) AS hot JOIN old USING (tenant_hash, run_id)
+        WHERE hasAll(['', subject_hash], named)
         ORDER BY tenant_hash, age"""
     )
 

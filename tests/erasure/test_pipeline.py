@@ -9,6 +9,7 @@ import pytest
 from hushtrace.jobs.announcing import Announcer
 from hushtrace.jobs.erasure import Erasures, purge, requests
 from hushtrace.jobs.holds import Hold, Holds
+from hushtrace.jobs.retention import moving
 from hushtrace.privacy.keys import Keyring
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.sinks.removal import Table
@@ -153,6 +154,7 @@ def test_a_hold_keeps_data_hidden_until_it_is_released(harness, tenant):
     assert (tenant.shown(), tenant.stored()) == (set(), {"a"})
     Holds(tenant.store).release(hold)
     tenant.erasures.reopen_held()
+    assert tenant.erasures.receipts.find(id=receipt.id)[0].state == "pending"
     assert tenant.finish(receipt.id).complete
     assert tenant.stored() == set()
     assert not harness.query(f"SELECT 1 FROM control WHERE value LIKE '%{hold.subjects[0]}%'")
@@ -171,6 +173,20 @@ def test_a_failing_store_or_a_missing_key_is_never_success(harness, tenant):
     assert (receipt.state, receipt.missing_keys) == ("incomplete", [stranger[2:8]])
     assert tenant.finish(tenant.start(subjects=[stranger])).complete
     assert tenant.stored() == set()
+
+
+def test_a_user_whose_own_id_looks_like_a_pseudonym_is_found(harness, tenant):
+    id = "sha256:" + "ab" * 32
+    harness.send(*tenant.call("keyed", 1, id), *tenant.call("as-given", 2, subject_hash=id))
+    tenant.start(subjects=[id])
+    assert tenant.shown() == set()
+
+
+def test_a_run_that_names_two_users_stays_where_erasure_finds_both(harness, tenant):
+    harness.send(*tenant.call("two", 1, "ann"), *tenant.call("two", 2, "bob"), *tenant.call("none", 3))
+    harness.send(*tenant.call("one", 4, "ann"), *tenant.call("one", 5))
+    due = moving.due(tenant.store, f"tenant_hash = '{tenant.hash}'")
+    assert set(due["run_id"].to_pylist()) == {"none", "one"}
 
 
 def test_a_block_spans_a_later_rotation(harness, tenant):
