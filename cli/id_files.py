@@ -9,7 +9,7 @@ from hushtrace.cli.api import Failure
 
 _SEPARATORS = ",;\t|"
 _HEADING = re.compile(r"(?i)(subject|user|customer|run|e-?mail)s?([ _-]?ids?)?|ids?")
-_SPOILT = re.compile(r"\d[.,]\d+E\+\d+")
+_SPOILT = re.compile(r"\d[.,]\d+E\+\d+|\d+\.0+")
 
 
 def read_ids(path: Path, column: str | None = None) -> list[str]:
@@ -26,7 +26,9 @@ def read_ids(path: Path, column: str | None = None) -> list[str]:
         raise Failure(f"{path}: {error}") from None
     for line, id in cells:
         if _SPOILT.fullmatch(id):
-            raise Failure(f"{path}: line {line}: a spreadsheet has rounded this id; save the column as text")
+            raise Failure(
+                f"{path}: line {line}: a spreadsheet has rounded this id or added .0; save the column as text"
+            )
         if not id.isprintable():
             raise Failure(f"{path}: line {line} has an invisible character")
     if not cells:
@@ -47,7 +49,10 @@ def _lines(text: str) -> list[tuple[int, str]]:
         if len(filled := list(filter(None, cells))) > 1:
             raise ValueError(f"line {line} has several values; name a column with --column, or quote the id")
         found += [(line, id) for id in filled]
-    return found[1:] if found and _HEADING.fullmatch(found[0][1]) else found
+    heading = next((at for at, (_, id) in enumerate(found) if _HEADING.fullmatch(id)), None)
+    if heading:
+        raise ValueError(f"line {found[heading][0]} looks like a heading; if it is, name it with --column")
+    return found if heading is None else found[1:]
 
 
 def _column(text: str, name: str) -> list[tuple[int, str]]:

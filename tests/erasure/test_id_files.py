@@ -27,6 +27,8 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text, column):
     [
         ("id,name\n7,Ann\n", "line 1 has several values"),
         ("1\n1.23457E+15\n", "line 2: a spreadsheet has rounded"),
+        ("1001.0\n1002.0\n", "line 1: a spreadsheet"),
+        ("Leavers of May\nuser_id\n7\n", "line 2 looks like a heading"),
         ("ann\u200b\n", "invisible"),
         ("ann\n".encode("utf-16"), "not UTF-8"),
         ("\n\n", "no ids"),
