@@ -53,6 +53,8 @@ def _part(condition: str) -> str:
 _ANALYSIS = f"""
     uniqExactIf((l.tenant_hash, {_TOP_RUN}), l.run_id != '' AND r.status != 'dropped') AS runs,
     uniqExactIf((l.tenant_hash, r.top_id), r.status = 'ok') AS successful_runs,
+    sumIf(ifNull(l.cost_usd, 0), l.run_id = '') AS unlinked_usd,
+    countIf(l.kind = 'model' AND NOT l.retry AND l.run_id = '') AS unlinked_calls,
     {_part("l.kind IN ('model', 'dropped') AND NOT l.retry")} AS provider_usd,
     {_part("l.kind = 'tool' AND NOT l.retry")} AS tool_usd,
     {_part("l.retry")} AS retry_usd,
@@ -63,7 +65,8 @@ _ANALYSIS = f"""
 _BILLABLE = f"""
     l.tenant_hash AS payer, l.kind AS kind, concat(l.model, l.tool) AS name, toDate32(l.time) AS date,
     countIf(NOT l.retry) AS calls, {_SUMS}, sum(ifNull(l.cost_usd, 0)) AS cost_usd,
-    countIf({_NO_USAGE}) AS without_usage, countIf({_NO_COST}) AS without_cost
+    countIf({_NO_USAGE}) AS without_usage, countIf({_NO_COST}) AS without_cost,
+    countIf(l.run_id = '') AS unlinked
 """
 _NOTHING: Row = dict.fromkeys(
     (*_TOKENS, "model_calls", "retries", "calls_without_usage", "unpriced_calls", "runs", "successful_runs"),
@@ -86,7 +89,7 @@ def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list
     rows = {tuple(row[name] for name in names): row for row in store.query(sql, scope.parameters)}
     for group, billed in _billed(store, card, scope, names).items():
         rows.setdefault(group, _NOTHING | dict(zip(names, group, strict=True))).update(billed)
-    return [row | _per_run(row) for row in rows.values()]
+    return [_with_per_run(row) for row in rows.values()]
 
 
 def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, str, str], Decimal | None]:
@@ -98,13 +101,15 @@ def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, st
     return {(row["tenant"], row["run"], row["loop"]): row["amount"] for row in rows}
 
 
-def _per_run(row: Row) -> Row:
-    cost, successes = row["cost_usd"], row["successful_runs"]
+def _with_per_run(row: Row) -> Row:
+    """The money of erased and expired runs is left out of the means, as those runs are."""
+    cost, successes = row["cost_usd"] - row.pop("unlinked_usd", 0), row["successful_runs"]
+    calls = row["model_calls"] - row.pop("unlinked_calls", 0)
     known = successes and (cost or row.get("cost_complete", True))
     each = cost / successes if known else None
-    return {
+    return row | {
         "cost_per_successful_run_usd": each and round(each, 12),
-        "calls_per_run": row["model_calls"] / row["runs"] if row["runs"] else None,
+        "calls_per_run": calls / row["runs"] if row["runs"] else None,
     }
 
 
@@ -124,7 +129,7 @@ def _billed(store: Store, card: RateCard, scope: Scope, names: list[str]) -> dic
         amount, known = rate.bill(used) if rate else (Decimal(0), False)
         if amount or used["kind"] not in ("run", "tool_call"):
             amounts[group := tuple(used[name] for name in names)].append(amount)
-            if not known:
+            if not known or (used["unlinked"] and _bills_from_traces(card, used["payer"])):
                 unknown.add(group)
     return {
         group: {
@@ -133,6 +138,11 @@ def _billed(store: Store, card: RateCard, scope: Scope, names: list[str]) -> dic
         }
         for group, parts in amounts.items()
     }
+
+
+def _bills_from_traces(card: RateCard, tenant_hash: str) -> bool:
+    """Fees for runs and tool calls are counted from traces, so they go when a run is erased or expires."""
+    return any(rate.per_run or (rate.tool and rate.per_call) for rate in card.terms(tenant_hash))
 
 
 def _select(scope: Scope, names: list[str], figures: str, sources: list[str]) -> str:

@@ -7,6 +7,7 @@ from hushtrace.pricing.rate_card import RateCard
 from hushtrace.queries import Cost, Scope
 from hushtrace.queries.costs import costs
 from hushtrace.schemas.settings import ConfigurationError
+from hushtrace.sinks.tombstones import hide
 
 SAME = {"tool": "search", "argument_digest": "sha256:aa", "result_digest": "sha256:bb"}
 
@@ -119,6 +120,14 @@ def test_a_bill_says_when_it_is_incomplete(tenant, tmp_path):
     card = "[[rate]]\nmarkup_percent = 0.1"
     assert billed(tenant, tmp_path, card) == [(Decimal("1.001"), False)]
     assert billed(tenant, tmp_path, card, ["model"])[1] == ("silent", None, False)
+
+
+def test_an_erased_runs_money_stays_out_of_the_means_and_its_lost_fee_is_flagged(tenant, tmp_path):
+    tenant.send(call(0, "1"), end("r"), call(0, "8", run_id="gone"), end("gone"))
+    hide(tenant.store, [("job", tenant.key.tenant_hash, "gone")])
+    assert figures(tenant, "cost_usd", "cost_per_successful_run_usd", "calls_per_run") == [(9, 1, 1)]
+    assert billed(tenant, tmp_path, "[[rate]]\nmarkup_percent = 0") == [(9, True)]
+    assert billed(tenant, tmp_path, "[[rate]]\nmarkup_percent = 0\nper_run = 1") == [(10, False)]
 
 
 def test_another_tenants_terms_change_nothing(tenant, neighbour, tmp_path):
