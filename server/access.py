@@ -58,6 +58,21 @@ def tenant_for(caller: Token, asked: str | None, directory: Directory) -> Tenant
     return directory.tenant(caller.tenant or caller.tenant_hash)
 
 
+def one_tenant(caller: Token, asked: str | None, server: Server) -> str:
+    """The pseudonym of a tenant that exists. None is guessed: finding nothing would look like success."""
+    if tenant := tenant_for(caller, asked, server.directory):
+        if caller.tenant_hash or tenant.hash in server.queries.tenant_names():
+            return tenant.hash
+        sql = "SELECT 1 FROM merge(currentDatabase(), '_rows$') WHERE tenant_hash = {t:String} LIMIT 1"
+        if not server.store.query(sql, {"t": tenant.hash}):
+            raise HTTPException(404, "There is no such tenant; check its spelling and case")
+        return tenant.hash
+    default = server.keyring.tenant().tenant_hash
+    if server.store.query("SELECT 1 FROM run_rows WHERE tenant_hash != {t:String} LIMIT 1", {"t": default}):
+        raise HTTPException(422, "There are several tenants; name one")
+    return default
+
+
 async def _scope(
     caller: Reader,
     server: Server,

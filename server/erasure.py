@@ -11,7 +11,7 @@ from hushtrace.jobs.erasure import Receipt, requests
 from hushtrace.jobs.holds import Hold, Holds
 from hushtrace.jobs.subjects import pseudonyms, stored_forms
 from hushtrace.schemas.fields import MAX_NAME
-from hushtrace.server.access import Admin, Limit, UnboundAdmin, tenant_for
+from hushtrace.server.access import Admin, Limit, UnboundAdmin, one_tenant, tenant_for
 from hushtrace.server.directory import Token
 from hushtrace.server.services import Server
 
@@ -32,16 +32,7 @@ class NewHold(BaseModel):
 
 class ShownHold(Hold):
     tenant: str
-
-
-def _tenant(server: Server, caller: Token, asked: str | None) -> str:
-    """Erasing in the wrong tenant would find nothing and look like success, so nothing is guessed."""
-    if tenant := tenant_for(caller, asked, server.directory):
-        return tenant.hash
-    default = server.keyring.tenant().tenant_hash
-    if server.store.query("SELECT 1 FROM run_rows WHERE tenant_hash != {t:String} LIMIT 1", {"t": default}):
-        raise HTTPException(422, "There are several tenants; name one")
-    return default
+    runs: int | None = Field(description="The stored runs that it covers now; null for a whole tenant")
 
 
 def _covered(server: Server, caller: Token, asked: str | None) -> str | None:
@@ -57,7 +48,7 @@ def _named(server: Server, receipts: list[Receipt]) -> list[Receipt]:
 def _erase(wanted: requests.Request, caller: Token, server: Server) -> Receipt:
     if wanted.everything and not wanted.tenant:
         raise HTTPException(422, "Name the tenant whose data is all to be erased")
-    tenant_hash = _tenant(server, caller, wanted.tenant)
+    tenant_hash = one_tenant(caller, wanted.tenant, server)
     receipt, tombstones = requests.prepare(server.store, server.keyring, server.redactor, tenant_hash, wanted)
     receipt.requested_by = caller.id
     if wanted.dry_run:
@@ -105,7 +96,7 @@ def place_hold(wanted: NewHold, caller: Admin, server: Server) -> ShownHold:
     """Keep a subject's runs, one run or, with neither, a whole tenant from erasure and expiry."""
     if wanted.subject and wanted.run_id:
         raise HTTPException(422, "Hold a subject or a run, not both")
-    tenant_hash = _tenant(server, caller, wanted.tenant)
+    tenant_hash = one_tenant(caller, wanted.tenant, server)
     hold = Hold(
         id=f"hold_{secrets.token_hex(6)}",
         tenant_hash=tenant_hash,
@@ -157,4 +148,11 @@ async def release_hold(hold_id: str, caller: Admin, server: Server) -> ShownHold
 
 def _shown(server: Server, holds: list[Hold]) -> list[ShownHold]:
     names = server.queries.tenant_names()
-    return [ShownHold(**vars(hold), tenant=names.get(hold.tenant_hash) or hold.tenant_hash) for hold in holds]
+    return [
+        ShownHold(
+            **vars(hold),
+            tenant=names.get(hold.tenant_hash) or hold.tenant_hash,
+            runs=None if hold.scope == "tenant" else len(Holds(server.store).runs(hold)),
+        )
+        for hold in holds
+    ]

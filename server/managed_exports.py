@@ -9,11 +9,11 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from hushtrace.jobs import subject_access, subjects
 from hushtrace.jobs.keys import missing_keys
-from hushtrace.privacy.keys import DEFAULT_TENANT, SUBJECT_FORMAT
+from hushtrace.privacy.keys import SUBJECT_FORMAT
 from hushtrace.queries import Scope, export
 from hushtrace.schemas.fields import MAX_NAME
 from hushtrace.schemas.records import dumps
-from hushtrace.server.access import Admin, Scoped, tenant_for
+from hushtrace.server.access import Admin, Scoped, one_tenant
 from hushtrace.server.directory import Token
 from hushtrace.server.services import Server, Services
 from hushtrace.sinks.exports import Export, Exports, Overtaken
@@ -69,16 +69,6 @@ def download_export(export_id: str, caller: Admin, server: Server) -> Response:
     return Response(data, media_type="application/json", headers={"Cache-Control": "no-store"})
 
 
-def _tenant(wanted: _Request, caller: Token, server: Services) -> str:
-    """An empty export of the wrong tenant would read as "nothing is held", so none is guessed."""
-    if tenant := tenant_for(caller, wanted.tenant, server.directory):
-        return tenant.hash
-    default = server.directory.tenant(DEFAULT_TENANT).hash
-    if server.store.query("SELECT 1 FROM run_rows WHERE tenant_hash != {t:String} LIMIT 1", {"t": default}):
-        raise HTTPException(422, "Name the tenant: there are others besides `default`")
-    return default
-
-
 async def _make(server: Services, make: Callable[[], Export]) -> Export:
     try:
         return await server.schedule.run(make)
@@ -87,7 +77,7 @@ async def _make(server: Services, make: Callable[[], Export]) -> Export:
 
 
 def _of_subject(server: Services, caller: Token, wanted: SubjectRequest) -> Export:
-    store, keyring, tenant_hash = server.store, server.keyring, _tenant(wanted, caller, server)
+    store, keyring, tenant_hash = server.store, server.keyring, one_tenant(caller, wanted.tenant, server)
     pseudonyms = subjects.pseudonyms(store, keyring, server.redactor, tenant_hash, [wanted.subject])
     hidden = store.query("SELECT run_id FROM hidden_runs WHERE tenant_hash = {t:String}", {"t": tenant_hash})
     run_ids = subjects.runs_of(store, tenant_hash, pseudonyms) - {row["run_id"] for row in hidden}
@@ -102,7 +92,7 @@ def _of_subject(server: Services, caller: Token, wanted: SubjectRequest) -> Expo
 
 
 def _of_runs(server: Services, caller: Token, wanted: RunsRequest) -> Export:
-    scope = Scope(tenant_hash := _tenant(wanted, caller, server), wanted.since, wanted.until)
+    scope = Scope(tenant_hash := one_tenant(caller, wanted.tenant, server), wanted.since, wanted.until)
     [found] = server.store.query(
         f"SELECT count() AS n FROM {scope.rows('agent_runs', 'started_at')}", scope.parameters
     )

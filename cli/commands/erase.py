@@ -99,7 +99,8 @@ def _receipt(receipt: Row) -> None:
     asked = f"{receipt['asked']:,} {receipt['scope']}{'s' * (receipt['asked'] != 1)}"
     whose = "everything" if receipt["scope"] == "tenant" else asked
     until = "and whatever comes later" if receipt["block"] else f"up to {clock(receipt['requested_at'])} UTC"
-    say(f"Tenant {receipt['tenant']}, {whose}, {until}. Runs found: {receipt['runs']:,}.")
+    found = f" Runs found: {receipt['runs']:,}." if receipt["stores"] else ""
+    say(f"Tenant {receipt['tenant']}, {whose}, {until}.{found}")
     if receipt["unmatched"]:
         say(
             f"No run was stored for {receipt['unmatched']:,} of {asked}: check the ids and the tenant.",

@@ -23,7 +23,13 @@ def place(
 ) -> None:
     """Hold a subject, a run or, with neither, a whole tenant."""
     placed = Api.configured().post("holds", reason=reason, tenant=tenant, subject=subject, run_id=run)
-    emit(placed, json, lambda h: say(f"Placed {h['id']} on a {h['scope']}, in tenant {h['tenant']}."))
+    emit(placed, json, _placed)
+
+
+def _placed(placed: Row) -> None:
+    say(f"Placed {placed['id']} on a {placed['scope']}, in tenant {placed['tenant']}.")
+    if placed["runs"] == 0:
+        say("No run is stored for this subject: check the id and the tenant.", fg="yellow")
 
 
 @hold.command("list")

@@ -142,6 +142,14 @@ def test_an_erasure_and_a_hold_cover_pseudonyms_of_later_keys(server):
     assert pseudonym(server, tenant, "bob") in hold["subjects"]
 
 
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [("erasures", {"everything": True}), ("holds", {"reason": "1"}), ("exports/subject", {"subject": "ann"})],
+)
+def test_a_misspelt_tenant_is_refused(server, route, body):
+    assert server.http.post(f"/api/v1/{route}", json=body | {"tenant": "acmee"}).status_code == 404
+
+
 def test_a_subjects_export_has_all_their_data_and_goes_with_them(server):
     tenant = unique("acme")
     loop = {"argument_digest": "sha256:aa", "result_digest": "sha256:bb"}
