@@ -10,7 +10,7 @@ from hushtrace.producers.outbox import Outbox
 from hushtrace.producers.producer import Producer
 from hushtrace.producers.relay import Relay
 from hushtrace.producers.runs import Run, Step
-from hushtrace.producers.testing import CapturingProducer
+from hushtrace.producers.testing import CapturingProducer, capture
 from hushtrace.producers.violations import (
     ApprovalDenied,
     BudgetExceeded,
@@ -39,6 +39,7 @@ __all__ = [
     "Stats",
     "Step",
     "ToolCall",
+    "capture",
     "current_run",
     "model",
     "step",

@@ -50,6 +50,9 @@ def rule_names(given: object) -> frozenset[str] | None:
 class Rulebook:
     """One recorder's rules. It gives a guard only to runs that some rule applies to."""
 
+    guards_all = False
+    """In a replay, where no call may take the plain path."""
+
     def __init__(self, settings: Settings, budget: Budget | None, enforce: Collection[str]) -> None:
         if budget is not None and not isinstance(budget, Budget):
             raise ConfigurationError("budget must be a Budget")
@@ -77,7 +80,7 @@ class Rulebook:
             budget = self._default
         # Before the quotas are looked at, so that an answer that arrives meanwhile finds the run.
         self._unguarded.add(weakref.ref(run, self._unguarded.discard))
-        if budget or above or self._covers(run):
+        if budget or above or self.guards_all or self._covers(run):
             run._guard = Guard(self, run, self._meters(run, budget) if budget else [], above)
 
     def _covers(self, run: "Run") -> bool:

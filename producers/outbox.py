@@ -159,6 +159,8 @@ class Outbox(Recorder):
         The run's waiting events, and those recorded in the block, share that transaction's fate. If the
         block raises, they are given up. It never commits or rolls back, and the database's errors pass.
         """
+        if self._captured is not None and getattr(run, "_producer", None) is self._acting():
+            return Joined(connection, _Stage(self._buffer, allowed=False), None, run._key.tenant_hash)
         if getattr(run, "_producer", None) is not self or not isinstance(run._put, _Intake):
             raise OutboxError("The run was not made by this outbox")
         stage = run._put.stage
@@ -171,7 +173,11 @@ class Outbox(Recorder):
         return OutboxStats(t.recorded, t.written, pending, t.rolled_back, t.forgotten, t.dropped, t.bytes)
 
     def _intake(self, parent: Run | None, allowed: bool) -> Callable[..., None]:
-        return parent._put if parent and allowed else _Intake(_Stage(self._buffer, allowed))
+        return (
+            parent._put
+            if parent and allowed
+            else _Intake(_Stage(self._buffer, allowed and not self._keyless))
+        )
 
 
 class Joined:

@@ -16,12 +16,12 @@ _TIMEOUT_SECONDS = 10
 
 
 class Poller:
-    def __init__(self, settings: Settings, book: Rulebook, warnings: Warnings) -> None:
+    def __init__(self, settings: Settings, book: Rulebook, warnings: Warnings, start: bool = True) -> None:
         self._settings, self._book, self._warnings = settings, book, warnings
         self._stopped = False
         self._owners: dict[int, object] = {}
         self._wake, self._waiting = threading.Event(), list[threading.Event]()
-        if not lifecycle.becoming_child():
+        if start and not lifecycle.becoming_child():
             self.ensure_running()
 
     def ensure_running(self) -> None:

@@ -15,6 +15,7 @@ from hushtrace.producers.polling import Poller
 from hushtrace.producers.recorder import DEFAULT_BUFFER_BYTES, REMEMBERED_TENANTS, Recorder
 from hushtrace.producers.runs import Run
 from hushtrace.producers.sender import Transport, Warnings
+from hushtrace.schemas import records
 from hushtrace.schemas.settings import ConfigurationError, Settings
 
 if TYPE_CHECKING:
@@ -48,31 +49,40 @@ class Producer(Recorder):
         self._new_names: deque[dict[str, str]] = deque(maxlen=REMEMBERED_TENANTS)
         warnings = Warnings()
         settings, own_transport = self._settings, transport is not None
+        # Only `capture` lets a producer be made without the secrets that it would need to send.
+        unsent = self._keyless or bool(self._captured and not (settings.token or settings.kafka or transport))
+        if unsent:
+            transport = partial(_Nowhere, warnings)
         transport = transport or partial(connect, settings, self._new_names, warnings)
         # With Kafka or another transport, the default address need not be a server of ours.
         addressed = "url" in settings.model_fields_set or not (settings.kafka or own_transport)
         self._fixtures: Fixtures | None = None
-        if self._POLLS and settings.capture == "fixture":
+        polls = self._POLLS and not unsent
+        if polls and settings.capture == "fixture":
             self._keep_fixtures(addressed, buffer_bytes, warnings)
         self._buffer = Buffer(transport, buffer_bytes, warnings)
         weakref.finalize(self, self._buffer.release).atexit = False
         self._poller: Poller | None = None
-        if self._POLLS and settings.token and addressed:
-            self._poller = Poller(settings, self._rules, warnings)
+        if polls and settings.token and addressed:
+            self._poller = Poller(settings, self._rules, warnings, start=self._captured is None)
             weakref.finalize(self, self._poller.stop).atexit = False
 
     def _keep_fixtures(self, addressed: bool, buffer_bytes: int, warnings: Warnings) -> None:
-        from hushtrace.producers import fixtures
+        from hushtrace.privacy.sealing import suite
+        from hushtrace.producers import fixtures, uploading
 
         if not addressed:
             raise ConfigurationError("Fixtures go through the gateway, wherever events go: set HUSHTRACE_URL")
-        self._fixtures = fixtures.Fixtures(self._settings, buffer_bytes, warnings)
-        weakref.finalize(self, self._fixtures.buffer.release).atexit = False
+        suite()
+        sealing = partial(uploading.SealingTransport, self._settings, warnings)
+        self._fixture_buffer = Buffer(sealing, buffer_bytes, warnings, "fixtures")
+        self._fixtures = fixtures.Fixtures(self._settings, self._fixture_buffer.put)
+        weakref.finalize(self, self._fixture_buffer.release).atexit = False
         self._values.keeps_fixtures = True
 
     def refresh_rules(self, timeout: float = 5) -> bool:
         """Wait for the server's rules, as a short-lived process may want to. False if none came in time."""
-        return self._poller is not None and self._poller.refresh(timeout)
+        return self._poller is not None and self._captured is None and self._poller.refresh(timeout)
 
     def flush(self, timeout: float = 5) -> bool:
         """Wait for delivery. False on timeout, or if an event or fixture was lost since the last flush."""
@@ -88,16 +98,16 @@ class Producer(Recorder):
         if self._fixtures is None:
             return wait(self._buffer, timeout)
         deadline = time.monotonic() + timeout
-        self._fixtures.buffer.hurry()
+        self._fixture_buffer.hurry()
         events = wait(self._buffer, timeout)
-        return wait(self._fixtures.buffer, max(0, deadline - time.monotonic())) and events
+        return wait(self._fixture_buffer, max(0, deadline - time.monotonic())) and events
 
     def stats(self) -> Stats:
         return self._buffer.stats(self._values.invalid)
 
     def fixture_stats(self) -> Stats | None:
         """The same counts for fixtures, or None below the `fixture` level."""
-        return self._fixtures.buffer.stats() if self._fixtures else None
+        return self._fixture_buffer.stats() if self._fixtures else None
 
     def __enter__(self) -> Self:
         return self
@@ -117,6 +127,18 @@ class Producer(Recorder):
         if shown := self._shown(name, key):
             self._new_names.append({"name": shown, "tenant_hash": key.tenant_hash})
         return known
+
+
+class _Nowhere:
+    def __init__(self, warnings: Warnings) -> None:
+        self._warnings = warnings
+
+    def send(self, record: bytes) -> int:
+        self._warnings.once("events are lost: their producer was made inside `capture`, with no key or token")
+        return records.unpack(record).count(b"\n") + 1
+
+    def close(self) -> None:
+        """Nothing is open."""
 
 
 def connect(settings: Settings, names: deque[dict[str, str]], warnings: Warnings) -> Transport:

@@ -1,7 +1,7 @@
 """What a producer and an outbox share: keys, redaction, and the making of runs."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Unpack
 
 from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey, agent_keyring
 from hushtrace.privacy.redaction import Redactor
@@ -11,6 +11,11 @@ from hushtrace.producers.runs import Run, RunOptions
 from hushtrace.producers.values import Values
 from hushtrace.schemas.settings import ConfigurationError, Settings
 
+if TYPE_CHECKING:
+    from hushtrace.producers.capturing import Captured
+    from hushtrace.producers.playing import Player
+
+TEST_KEY = "a key for tests, which protects nothing"
 DEFAULT_BUFFER_BYTES = 32 << 20
 MIN_BUFFER_BYTES = 64 << 10
 REMEMBERED_TENANTS = 4096
@@ -26,6 +31,8 @@ class Holder(Protocol):
 
 class Recorder:
     _buffer: Holder
+    _captured: ClassVar["Captured | None"] = None
+    _player: "Player | None" = None
 
     def __init__(
         self,
@@ -39,6 +46,9 @@ class Recorder:
             raise ConfigurationError(f"buffer_bytes must be a whole number, at least {MIN_BUFFER_BYTES:,}")
         if settings is None or keywords:
             settings = Settings.load(**(dict(settings or {}) | keywords))
+        self._keyless = self._captured is not None and not settings.key
+        if self._keyless:
+            settings = settings.model_copy(update={"key": TEST_KEY})
         self._settings = settings
         self._keyring = agent_keyring(settings.secret("key"))
         self._values = Values(Redactor(settings))
@@ -49,6 +59,10 @@ class Recorder:
         """A run, for `with`, `async with` or as a decorator. Inside another run, it is a sub-agent."""
         self._values.invalid += len(options.keys() - RunOptions.__optional_keys__)
         return Run(self, name, options)
+
+    def _acting(self) -> "Recorder":
+        """What records for this recorder now: itself, or within `capture` a stand-in."""
+        return self if self._captured is None else self._captured._stand_in(self)
 
     def _intake(self, parent: Run | None, allowed: bool) -> Callable[..., None]:
         """What takes a new run's events, with the arguments of `Buffer.put`."""

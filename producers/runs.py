@@ -135,6 +135,7 @@ class Run(Span):
         "_last_step",
         "_latest_calls",
         "_origin",
+        "_player",
         "_producer",
         "_put",
         "_tenant",
@@ -149,6 +150,9 @@ class Run(Span):
         self, producer: "Recorder", name: str, options: RunOptions, parent: Span | None = None
     ) -> None:
         self._again: Callable[[], Run] | None = partial(Run, producer, name, options, parent)
+        if producer._captured is not None:
+            producer = producer._acting()
+        self._player = producer._player
         self._producer, self._buffer, self._values = producer, producer._buffer, producer._values
         parent = parent or self._enclosing(options)
         tenant = options.get("tenant")
@@ -167,7 +171,7 @@ class Run(Span):
         )
         self._weight += _RUN_BYTES
         if "input" in options:
-            self._called_with(options["input"])
+            self._take_input(options["input"])
         self._origin = Origin(self._run_fields(options, parent))
         self.run_id: str = self._origin.fields["run_id"]
         self.trace_id: str = self._origin.fields["trace_id"]
@@ -323,9 +327,14 @@ class Run(Span):
 
     _returned = result
 
-    def _called_with(self, arguments: Any) -> None:
+    def _take_input(self, given: Any) -> None:
+        if self._values.keeps_fixtures:
+            self._capture("input", canonical(given))
+
+    def _called_with(self, arguments: dict[str, Any]) -> None:
         if self._values.keeps_fixtures and not hasattr(self, "_captured"):
-            self._capture("input", canonical(arguments))
+            self._take_input(arguments)
+            self._capture("keywords", b"true")
 
     def stop(self, reason: str, status: Literal["ok", "error", "cancelled", "limit"] | None = None) -> None:
         """Say why the run ends, and how, if not `ok`."""

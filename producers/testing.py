@@ -4,10 +4,12 @@ from typing import Any
 
 import orjson
 
+from hushtrace.producers.capturing import Captured, capture
 from hushtrace.producers.producer import Producer
+from hushtrace.producers.recorder import TEST_KEY
 from hushtrace.schemas import records
 
-TEST_KEY = "a key for tests, which protects nothing"
+__all__ = ["TEST_KEY", "Captured", "CapturingProducer", "capture"]
 
 
 class _Memory:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from hushtrace.privacy.sealing import Binding, VaultKey
-from hushtrace.schemas.fixtures import Fixture, Recording, Upload
+from hushtrace.schemas.fixtures import Fixture, Recording, Upload, joined
 from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.sinks.objects import Folder
 from hushtrace.sinks.removal import Table, Targets, pairs
@@ -110,10 +110,7 @@ class Vault:
                 # Anyone who may ingest can seal anything.
                 with suppress(ValueError):
                     opened[pointer] = Fixture.model_validate_json(plain)
-        spans: dict[str, Fixture] = {}
-        for _, part in sorted(opened.items()):
-            spans[part.span_id] = _joined(spans.get(part.span_id, part), part)
-        fixtures = sorted(spans.values(), key=lambda fixture: (fixture.started_at, fixture.span_id))
+        fixtures = joined(part for _, part in sorted(opened.items()))
         return Recording(run_id=run_id, fixtures=fixtures, missing=len(pointers - opened.keys()))
 
     def _sealed(self, run: dict[str, str]) -> Iterator[tuple[str, bytes]]:
@@ -154,8 +151,3 @@ class Vault:
         files = set(filter(_FILE.fullmatch, self.folder.names(self._settings.database)))
         files -= set(self._store.arrow("SELECT file FROM vault_files")["file"].to_pylist())
         return len(_each(self._delete_file, files))
-
-
-def _joined(first: Fixture, second: Fixture) -> Fixture:
-    given = {name: getattr(second, name) for name in second.model_fields_set}
-    return first.model_copy(update=given | {"omitted": first.omitted | second.omitted})

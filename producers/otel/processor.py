@@ -24,18 +24,20 @@ class HushtraceSpanProcessor(SpanProcessor):
         self.producer = producer or Producer()
         self._owns_producer = producer is None
         self._mapper = SpanMapper(self.producer._settings)
-        self._key, allowed = self.producer._tenant_key(tenant)
-        self._put = self.producer._intake(None, allowed)
+        self._key, self._allowed = self.producer._tenant_key(tenant)
+        self._put = self.producer._intake(None, self._allowed)
         self._origin = lru_cache(MAX_RUNS)(partial(_origin, self._key.tenant_hash))
 
     def on_end(self, span: ReadableSpan) -> None:
         if threading.current_thread().name == THREAD_NAME:
             return  # An instrumented client would otherwise report each delivery, for ever.
+        acting = self.producer._acting()
+        put = self._put if acting is self.producer else acting._intake(None, self._allowed)
         try:
             for event in self._mapper.events(_plain(span), self._key):
                 line, billed = records.dumps(event) + b"\n", event["event"] == "model_call_completed"
                 vital = billed or event["event"] == "run_finished"
-                self._put(partial(bytes, line), self._origin(event["run_id"]), len(line), vital, billed)
+                put(partial(bytes, line), self._origin(event["run_id"]), len(line), vital, billed)
         except Exception as error:
             self.producer._buffer.discard(bytes, self._origin(""), 0)
             self.producer._buffer.warn(f"a span could not be recorded ({type(error).__name__})")
