@@ -143,6 +143,7 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
         "POST /api/v1/sql": {"query": "SELECT 1"},
         "POST /api/v1/causes/{run_id:path}": {"cause": "tool"},
         "POST /api/v1/bills": {"bills": []},
+        "POST /api/v1/backups": {"destination": str(server.settings.data / unique("backup"))},
         "POST /api/v1/findings/{finding_id}/review": {"verdict": "right"},
         "POST /api/v1/rules/promote": {"rule": "loop", "profile": "p", "tenant": tenant, "override": "test"},
         "POST /api/v1/rules/demote": {"rule": "loop", "profile": "p", "tenant": tenant},
