@@ -10,6 +10,7 @@ from hushtrace.queries.costs import TOTALS
 from hushtrace.queries.family import is_top, with_family
 from hushtrace.queries.results import Money
 from hushtrace.queries.scope import QueryError, Scope
+from hushtrace.schemas.calibrations import JUDGE_PROFILE
 from hushtrace.sinks.store import Store
 
 INJECTION_RULE = "prompt_injection"
@@ -80,6 +81,8 @@ def health(
         raise QueryError(f"Health can be grouped by {', '.join(DIMENSIONS)}")
     names, given = list(dict.fromkeys(by)), {name: value for name, value in only.items() if value is not None}
     matches = "".join(f" AND {name} = {{{name}:String}}" for name in given)
+    if "profile" not in given:
+        matches += f" AND profile != '{JUDGE_PROFILE}'"
     runs = f"(SELECT * FROM {scope.rows('agent_runs', time)} WHERE status != 'dropped'{matches})"
     sql = f"""
         {with_family(scope, runs)}

@@ -14,7 +14,7 @@ THIN = 30
 """With fewer items, an interval around 80% is wider than 28 points."""
 
 Standing = Literal["calibrated", "below_bar", "changed", "uncalibrated"]
-"""Only `calibrated` may gate. `changed`: another version of the judge was calibrated, and this one was not."""
+"""Only `calibrated` may gate. `changed`: only other versions of the judge were calibrated."""
 Fingerprint = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
 

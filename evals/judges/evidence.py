@@ -1,4 +1,4 @@
-"""What a judge may see. Fields are picked from a list, so a new field of an event is unseen until named here."""
+"""What a judge may see. Fields are picked by name, so one that is new to events stays unseen."""
 
 import json
 import re

@@ -1,20 +1,17 @@
 """Tables as spreadsheets save them. What one cell leaves open, its column or an option settles."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 from hushtrace.jobs.reconciliation.bills import BadFile
+from hushtrace.schemas.tables import HEADER_WITHIN, BadTable, find_table
 
-_HEADER_WITHIN = 30
 _NOTHING = {"", "null", "none", "--", "-", "n/a"}
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt)\b")
 _SIGNS = {"US$": "USD", "$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "元": "CNY"}
@@ -68,36 +65,17 @@ class Sheet:
 
     def __init__(self, text: str, is_header: Callable[[Sequence[str]], bool], options: Options) -> None:
         self._options = options
-        for self._separator in ",;\t|":
-            records = self._records(text)
-            with suppress(BadFile):
-                for _, header in islice(records, _HEADER_WITHIN):
-                    self.columns = [re.sub(r"[^\w$€£₹¥₩]|_", "", cell.lower()) for cell in header]
-                    if is_header(self.columns):
-                        break
-                else:
-                    continue
-                break
-        else:
+        try:
+            table = find_table(text, lambda cells: is_header(_names(cells)))
+        except BadTable as error:
+            raise BadFile(str(error)) from None
+        if table is None:
             raise BadFile(
-                f"no known header in the first {_HEADER_WITHIN} lines: expected a provider's or FOCUS "
+                f"no known header in the first {HEADER_WITHIN} lines: expected a provider's or FOCUS "
                 "export as CSV or JSON, or the columns date, model and amount"
             )
-        self.rows = [self._row(line, cells) for line, cells in records if cells != header]
-
-    def _records(self, text: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=self._separator, skipinitialspace=True)
-        try:
-            for cells in reader:
-                if any(cells := [cell.strip() for cell in cells]):
-                    yield reader.line_num, cells
-        except csv.Error as error:
-            raise BadFile(f"line {reader.line_num}: {error}") from None
-
-    def _row(self, line: int, cells: list[str]) -> Row:
-        if any(cells[len(self.columns) :]):
-            raise BadFile(f"line {line} has more cells than the header; quote values that hold the separator")
-        return Row(line, dict(zip(self.columns, cells, strict=False)))
+        self._separator, self.columns = table.separator, _names(table.header)
+        self.rows = [Row(line, dict(zip(self.columns, cells, strict=False))) for line, cells in table.rows]
 
     def keep_data(self, day: str, label: str = "") -> None:
         """Leave out totals and footnotes, and refuse a row that was cut short."""
@@ -151,6 +129,10 @@ class Sheet:
                 raise row.fault(row(column), "can be read two ways; pass --dates dmy or --dates mdy")
             times.append(next(time for order, time in found.items() if order in settled or len(settled) != 1))
         return times
+
+
+def _names(header: Sequence[str]) -> list[str]:
+    return [re.sub(r"[^\w$€£₹¥₩]|_", "", cell.lower()) for cell in header]
 
 
 def currency(text: str) -> str:
