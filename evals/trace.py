@@ -42,9 +42,7 @@ class Trace:
         if not tops:
             raise TraceError("no run was recorded")
         if len(tops) > 1:
-            raise TraceError(
-                f"{len(tops)} separate runs were recorded, and a trace is one with its sub-agents"
-            )
+            raise TraceError(f"{len(tops)} separate runs were recorded, not one with its sub-agents")
         return cls(tops[0], sorted(unique.values(), key=ended), stored)
 
     def __repr__(self) -> str:

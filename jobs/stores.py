@@ -24,6 +24,9 @@ EXPIRES_WITH: dict[str, tuple[Purpose, ...]] = {
     "finding_rows": ("traces",),
     "score_rows": ("traces",),
     "review_rows": ("traces",),
+    "promoted_rows": ("traces",),
+    # A pushed set comes from no run, and stands until its tenant is erased.
+    "scenario_rows": (),
     "dead_letters": ("diagnostics",),
     "audit_log": ("traces",),
     # A quota stands until it is deleted.
@@ -83,6 +86,8 @@ def stores(store: Store) -> list[DataStore]:
         Table(store, "finding_rows"),
         Table(store, "score_rows"),
         Table(store, "review_rows"),
+        Table(store, "promoted_rows"),
+        Table(store, "scenario_rows", run="''"),
         # A dead letter holds a place and a reason, and nothing of its line.
         Table(store, "dead_letters", tenant="''", run="''"),
         _audit_log(store),

@@ -30,6 +30,8 @@ from hushtrace.server import (
     retention,
     reviews,
     rules,
+    scenarios,
+    scores,
     tools,
     vault,
     workloads,
@@ -59,6 +61,8 @@ ROUTERS = (
     reviews.router,
     prices.router,
     workloads.router,
+    scores.router,
+    scenarios.router,
     health.router,
 )
 # The framework reads these bodies before it checks the token, so they stay small.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hushtrace.cli import reports
+from hushtrace.cli import reports, scoring
 from hushtrace.cli.api import Api, segment
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
 from hushtrace.cli.output import Row, emit, plain, say, table
@@ -60,8 +60,13 @@ def runs(
 def show(
     run: Annotated[str, typer.Argument(help="The run's id.")], tenant: Tenant = None, json: Json = False
 ) -> None:
-    """Show a run as a tree, with time, tokens and cost for each span."""
-    emit(Api.configured().get(f"runs/{segment(run)}", tenant=tenant), json, reports.run)
+    """Show a run as a tree, with time, tokens and cost for each span, and its scores."""
+    api = Api.configured()
+    detail = api.get(f"runs/{segment(run)}", tenant=tenant)
+    scores = api.get("scores", run=detail["run_id"], tenant=detail["tenant_hash"], limit=100_000)
+    emit(detail | {"scores": scores}, json, reports.run)
+    if not json:
+        scoring.scores(scores)
 
 
 @app.command()

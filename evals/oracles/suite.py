@@ -9,10 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, StringConstraints, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints, ValidationError
 
 from hushtrace.evals.calls import Event
-from hushtrace.evals.files import FileError, Strict, describe, read_toml
+from hushtrace.evals.files import FileError, describe, read_toml
 from hushtrace.evals.oracles import checks
 from hushtrace.evals.trace import Trace
 
@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
         return f"{self.label.upper()} {self.name}" + (f": {self.reason}" if self.reason else "")
 
 
-class Declared(Strict):
+class Declared(BaseModel, extra="forbid", frozen=True):
     """The keys of an oracle file. docs/evaluation.md explains each."""
 
     required_tools: _Tools = []

@@ -5,9 +5,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, JsonValue, StrictBool, model_validator
+from pydantic import BaseModel, Field, JsonValue, StrictBool, model_validator
 
-from hushtrace.evals.files import Strict, read_toml
+from hushtrace.evals.files import read_toml
 from hushtrace.evals.oracles import Declared, Oracles
 from hushtrace.evals.oracles.suite import Listed
 from hushtrace.schemas.fixtures import Fixture
@@ -18,7 +18,7 @@ Label = Annotated[str, Field(pattern=r"^\w([\w .:-]{0,62}\w)?$")]
 _Texts = Annotated[list[Annotated[str, Field(min_length=1)]], Listed]
 
 
-class Case(Strict):
+class Case(BaseModel, extra="forbid", frozen=True):
     id: Label
     input: JsonValue
     slices: Annotated[list[Label], Listed, Field(max_length=16)] = []
@@ -36,7 +36,7 @@ class Case(Strict):
         return list(dict.fromkeys([*self.slices, *([ABUSE] if self.abuse else [])]))
 
 
-class ScenarioSet(Strict):
+class ScenarioSet(BaseModel, extra="forbid", frozen=True):
     name: Label
     version: int | None = Field(None, description="Given by the server")
     oracles: Declared = Declared()

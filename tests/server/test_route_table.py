@@ -88,6 +88,15 @@ POLICY = {
     "POST /api/v1/holds": ({"admin"}, True),
     "GET /api/v1/holds": ({"admin"}, True),
     "DELETE /api/v1/holds/{hold_id}": ({"admin"}, True),
+    "GET /api/v1/events/{run_id:path}": (READERS, True),
+    "GET /api/v1/traces": (READERS, True),
+    "GET /api/v1/traces/{run_id:path}": (READERS, True),
+    "GET /api/v1/scores": (READERS, True),
+    "POST /api/v1/scores": ({"content", "admin"}, True),
+    "GET /api/v1/scenarios": (READERS, True),
+    "GET /api/v1/scenarios/{set_name}": (READERS, True),
+    "POST /api/v1/scenarios": ({"content", "admin"}, True),
+    "POST /api/v1/scenarios/promote/{run_id:path}": ({"content"}, True),
     "GET /api/v1/audit": ({"admin"}, True),
 }
 
@@ -131,6 +140,9 @@ def world(server):
             "quota_id": quota["id"],
             "export_id": server.http.post("/api/v1/exports/runs", json={"tenant": theirs}).json()["id"],
             "key_id": "abcdef",
+            "set_name": server.http.post(
+                "/api/v1/scenarios", params={"tenant": theirs}, json={"name": "theirs"}
+            ).json()["name"],
             "hold_id": hold["id"],
             "erasure_id": erasure["id"],
             "alert_id": alert["id"],
@@ -148,6 +160,9 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
         "POST /api/v1/sql": {"query": "SELECT 1"},
         "POST /api/v1/causes/{run_id:path}": {"cause": "tool"},
         "POST /api/v1/bills": {"bills": []},
+        "POST /api/v1/scores": {"scores": [{"run_id": "r", "source": "oracle", "name": "n"}]},
+        "POST /api/v1/scenarios": {"name": "empty"},
+        "POST /api/v1/scenarios/promote/{run_id:path}": {"scenario_set": "empty"},
         "POST /api/v1/backups": {"destination": str(server.settings.data / unique("backup"))},
         "POST /api/v1/findings/{finding_id}/review": {"verdict": "right"},
         "POST /api/v1/rules/promote": {"rule": "loop", "profile": "p", "tenant": tenant, "override": "test"},

@@ -1,0 +1,40 @@
+"""Stored scores, and the one filter that keeps reviewers blind to judges."""
+
+from typing import Any
+
+from hushtrace.queries.scope import Scope
+from hushtrace.sinks.removal import literal
+from hushtrace.sinks.scores import Score, Source
+from hushtrace.sinks.store import Store
+
+
+def visible_scores(scope: Scope, reviewer: str | None) -> str:
+    """A subquery, to run with the scope's parameters. Every read of judges' scores goes through it.
+
+    `reviewer` is the id of a token of that role. It sees a judge's score of a run under a rubric only once
+    it has labelled that run under that rubric itself.
+    """
+    rows = scope.rows("scores", "time")
+    if reviewer is None:
+        return rows
+    labelled = f"""SELECT tenant_hash, run_id, name FROM {scope.rows("scores")}
+        WHERE source = 'human' AND scorer = {literal(reviewer)} AND (label != '' OR value IS NOT NULL)"""
+    return f"(SELECT * FROM {rows} WHERE source != 'judge' OR (tenant_hash, run_id, name) IN ({labelled}))"
+
+
+def scores(
+    store: Store,
+    scope: Scope,
+    reviewer: str | None,
+    run_id: str | None = None,
+    source: Source | None = None,
+    name: str | None = None,
+    limit: int = 50,
+) -> list[Score]:
+    """The scores given in the scope, newest first."""
+    given = {"run_id": run_id, "source": source, "name": name}
+    wanted: dict[str, Any] = {column: value for column, value in given.items() if value is not None}
+    conditions = " AND ".join(["1", *(f"{column} = {{{column}:String}}" for column in wanted)])
+    sql = f"""SELECT * FROM {visible_scores(scope, reviewer)} WHERE {conditions}
+        ORDER BY time DESC, run_id, source, name, scorer LIMIT {{limit:UInt64}}"""
+    return [Score(**row) for row in store.query(sql, scope.parameters | wanted | {"limit": limit})]

@@ -1,0 +1,129 @@
+"""The routes that evaluation uses: whole runs out, and scores in and out."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from hushtrace.queries import scores, traces
+from hushtrace.schemas.fields import MAX_NAME, Name, RunId
+from hushtrace.server.access import Allow, Limit, Reader, Scoped, tenant_for
+from hushtrace.server.directory import Token
+from hushtrace.server.reads import show_run
+from hushtrace.server.services import Server, Services
+from hushtrace.sinks.removal import Table, Targets, pairs
+from hushtrace.sinks.scores import Score, Source, write_scores
+
+router = APIRouter(prefix="/api/v1", tags=["Evaluation"])
+Evaluator = Annotated[Token, Depends(Allow("content", "admin"))]
+
+
+async def _reviewer(caller: Reader) -> str | None:
+    return caller.id if caller.role == "reviewer" else None
+
+
+Blinded = Annotated[str | None, Depends(_reviewer)]
+"""What `queries.scores` takes as `reviewer`."""
+
+
+class NewScore(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    run_id: RunId
+    tenant_hash: Name | None = Field(None, description="Needed if several tenants have a run with this id")
+    source: Literal["oracle", "judge"]
+    name: str = Field(min_length=1, max_length=3 * MAX_NAME)
+    scorer: Name = ""
+    version: Name = ""
+    label: Name = ""
+    value: float | None = None
+    reason: str = Field("", max_length=1000, description=f"Scrubbed, and cut to {MAX_NAME} characters")
+
+
+class NewScores(BaseModel):
+    scores: list[NewScore] = []
+
+
+class Stored(BaseModel):
+    stored: int
+    skipped: int = Field(description="Scores of runs that are unknown, erased or ambiguous")
+
+
+@router.get("/events/{run_id:path}")
+def list_events(run_id: str, caller: Reader, scope: Scoped, server: Server) -> list[dict[str, Any]]:
+    """A run's and its sub-agents' events. Only the `content` role gets excerpts, and that is audited."""
+    run, excerpts = show_run(run_id, scope, server), caller.role == "content"
+    if excerpts:
+        server.control.audit(caller.id, "content.read", run.tenant_hash, run_id=run.run_id, store="events")
+    return traces.traces(server.store, [(run.tenant_hash, run.run_id)], excerpts)[0].events
+
+
+@router.get("/traces")
+def list_traces(
+    scope: Scoped,
+    server: Server,
+    profile: str | None = None,
+    after: Annotated[
+        str, Query(description="The last page's last `tenant_hash`, a space, and `run_id`")
+    ] = "",
+) -> list[traces.StoredTrace]:
+    """A page of top-level runs, each with its events and totals and without excerpts. The last is empty."""
+    tenant_hash, _, run_id = after.partition(" ")
+    return traces.traces(server.store, traces.page(server.store, scope, profile, (tenant_hash, run_id)))
+
+
+@router.get("/traces/{run_id:path}")
+def show_trace(run_id: str, scope: Scoped, server: Server) -> traces.StoredTrace:
+    """One run in the same form."""
+    run = show_run(run_id, scope, server)
+    return traces.traces(server.store, [(run.tenant_hash, run.run_id)])[0]
+
+
+@router.get("/scores")
+def list_scores(
+    scope: Scoped,
+    server: Server,
+    reviewer: Blinded,
+    run: str | None = None,
+    source: Source | None = None,
+    name: str | None = None,
+    limit: Limit = 50,
+) -> list[Score]:
+    """The newest scores. A reviewer sees a judge's only for a run and rubric that it has labelled."""
+    if run is not None and (found := server.queries.run(scope, run)):
+        run = found.run_id
+    return scores.scores(server.store, scope, reviewer, run, source, name, limit)
+
+
+@router.post("/scores")
+def add_scores(body: NewScores, caller: Evaluator, server: Server) -> Stored:
+    """Store oracles' and judges' scores. Each replaces the run's last of that source, name and scorer."""
+    tenants: dict[str, set[str]] = {}
+    sql = "SELECT tenant_hash, run_id FROM agent_runs WHERE run_id IN {ids:Array(String)}"
+    for row in server.store.query(sql, {"ids": list({score.run_id for score in body.scores})}):
+        tenants.setdefault(row["run_id"], set()).add(row["tenant_hash"])
+    kept = []
+    for score in body.scores:
+        named = tenant_for(caller, score.tenant_hash, server.directory)
+        owners = [owner for owner in tenants.get(score.run_id, ()) if named is None or owner == named.hash]
+        if len(owners) == 1:
+            kept.append(_cleaned(score, owners[0], server))
+    write_scores(server.store, kept)
+    remove_if_gone(server, "score_rows", {(score.tenant_hash, score.run_id) for score in kept})
+    return Stored(stored=len(kept), skipped=len(body.scores) - len(kept))
+
+
+def _cleaned(score: NewScore, tenant_hash: str, server: Services) -> Score:
+    key, fields = server.keyring.by_hash(tenant_hash), score.model_dump() | {"tenant_hash": tenant_hash}
+    for name in ("name", "label", "reason"):
+        fields[name] = fields[name] and (server.redactor.clean("name", fields[name], key) or "")
+    for name in ("scorer", "version"):
+        fields[name] = fields[name] and (server.redactor.clean("request_id", fields[name], key) or "")
+    return Score(**fields)
+
+
+def remove_if_gone(server: Services, table: str, runs: set[tuple[str, str]]) -> None:
+    """For rows just written about these runs: an erasure that began meanwhile may have looked too early."""
+    sql = f"SELECT tenant_hash, run_id FROM agent_runs WHERE (tenant_hash, run_id) IN ({pairs(runs)})"
+    if gone := runs - {(row["tenant_hash"], row["run_id"]) for row in server.store.query(sql)}:
+        Table(server.store, table).remove(Targets(runs=pairs(gone)))
