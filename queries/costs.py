@@ -9,7 +9,7 @@ from typing import Any
 from hushtrace.pricing.rate_card import RateCard
 from hushtrace.queries.family import is_top, with_family
 from hushtrace.queries.scope import QueryError, Scope
-from hushtrace.queries.tree import Row
+from hushtrace.queries.tree import TOKENS, Row
 from hushtrace.sinks.store import Store
 
 _TOP_RUN = "if(r.top_id = '', l.run_id, r.top_id)"
@@ -23,10 +23,10 @@ DIMENSIONS = {
     "tool": "l.tool",
     "release": "r.release",
     "day": "toString(toDate(l.time))",
+    "hour": "toString(toStartOfHour(l.time))",
 }
 _OF_CALLS = {"model", "provider", "tool"}
-_TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
-_SUMS = ", ".join(f"sum(l.{name}) AS {name}" for name in _TOKENS)
+_SUMS = ", ".join(f"sum(l.{name}) AS {name}" for name in TOKENS)
 TOTALS = f"""
     countIf(l.kind = 'model' AND NOT l.retry) AS model_calls,
     countIf(l.retry) AS retries,
@@ -41,7 +41,7 @@ _NO_USAGE = "(l.usage = 'unavailable')"
 _NO_COST = f"({_NO_USAGE} OR l.cost_usd IS NULL)"
 _IN_LOOP = "w.key != '' AND l.time <= w.ends"
 _LEDGER = ("tenant_hash", "run_id", "time", "kind", "model", "provider", "tool", "retry", "usage")
-_AMOUNTS = (*_TOKENS, "dropped_usage", "cost_usd")
+_AMOUNTS = (*TOKENS, "dropped_usage", "cost_usd")
 
 
 def _part(condition: str) -> str:
@@ -69,7 +69,7 @@ _BILLABLE = f"""
     countIf(l.run_id = '') AS unlinked
 """
 _NOTHING: Row = dict.fromkeys(
-    (*_TOKENS, "model_calls", "retries", "calls_without_usage", "unpriced_calls", "runs", "successful_runs"),
+    (*TOKENS, "model_calls", "retries", "calls_without_usage", "unpriced_calls", "runs", "successful_runs"),
     0,
 ) | dict.fromkeys(("cost_usd", "provider_usd", "tool_usd", "retry_usd", "loop_usd"), Decimal(0))
 
@@ -84,7 +84,7 @@ def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list
     sources = [] if _OF_CALLS.intersection(names) else [_top_runs(scope)]
     sql = f"{_select(scope, names, f'{TOTALS}, {_ANALYSIS}', sources)} {_loops(scope)}"
     if names:
-        order = ["day"] * ("day" in names) + ["cost_usd DESC", *names]
+        order = [name for name in ("day", "hour") if name in names] + ["cost_usd DESC", *names]
         sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(order)}"
     rows = {tuple(row[name] for name in names): row for row in store.query(sql, scope.parameters)}
     for group, billed in _billed(store, card, scope, names).items():

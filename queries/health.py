@@ -19,6 +19,7 @@ DIMENSIONS = {
     "tenant": "t.tenant_hash",
     "release": "t.release",
     "day": "toString(toDate(t.started_at))",
+    "hour": "toString(toStartOfHour(t.started_at))",
 }
 _ENDED = "t.status != 'running'"
 _FINISHED = "t.status NOT IN ('running', 'abandoned')"

@@ -13,12 +13,13 @@ from hushtrace.queries.costs import TOTALS, costs, wasted
 from hushtrace.queries.free_sql import run_read_only
 from hushtrace.queries.results import Cost, Finding, Run, RunDetail
 from hushtrace.queries.scope import QueryError, Scope
-from hushtrace.queries.search import RunFilter, matching
+from hushtrace.queries.search import RunFilter, following, matching
 from hushtrace.queries.tree import Row, arrange
 from hushtrace.sinks.store import Store
 
 _SPAN_COLUMNS = """run_id, span_id, parent_span_id, kind, name, state, step, step_type, label, attempt,
-    error_code, started_at, duration_ms, duplicate, response_id != '' AS answered"""
+    error_code, started_at, duration_ms, duplicate, response_id != '' AS answered, call_id, provider,
+    tool_version, policy, argument_digest, result_digest, stop_reason, result_count, resources, claims"""
 _OF_RUNS = "run_id IN {ids:Array(String)}"
 
 
@@ -28,19 +29,30 @@ class Queries:
         self._card = RateCard.load(store.settings.rate_card, keyring.resolve)
 
     def runs(
-        self, scope: Scope, subject: str | None = None, limit: int = 50, wanted: RunFilter | None = None
+        self,
+        scope: Scope,
+        subject: str | None = None,
+        limit: int = 50,
+        wanted: RunFilter | None = None,
+        after: str | None = None,
     ) -> list[Run]:
-        """Runs that began in the scope, newest first. `subject` is a user's id or its pseudonym."""
+        """Runs that began in the scope, newest first.
+
+        `subject` is a user's id or its pseudonym, and `after` the `cursor` of the last run already seen.
+        """
+        later, place = following(after)
         subjects = [] if subject is None else self._pseudonyms(scope, subject)
         found, values = matching(scope, wanted or RunFilter(), partial(self._stored, scope))
         rows = self._read(
             scope,
             f"""SELECT * FROM {found}
-            WHERE empty({{subjects:Array(String)}}) OR subject_hash IN {{subjects:Array(String)}}
+            WHERE (empty({{subjects:Array(String)}}) OR subject_hash IN {{subjects:Array(String)}})
+                AND {later}
             ORDER BY started_at DESC, run_id, tenant_hash LIMIT {{limit:UInt64}}""",
             subjects=subjects,
             limit=limit,
             **values,
+            **place,
         )
         return [Run(**row) for row in self._named(rows)]
 
@@ -111,6 +123,8 @@ class Queries:
 
     def _stored(self, scope: Scope, field: str, value: str) -> set[str]:
         """The forms in which redaction may have kept a value."""
+        if field == "subject_hash":
+            return set(self._pseudonyms(scope, value))
         return {self._redactor.clean(field, value, key) for key in self._keys(scope)} - {None}
 
     def tenant_names(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 
 def _plain(amount: Decimal) -> str:
@@ -13,6 +13,7 @@ def _plain(amount: Decimal) -> str:
 
 
 Money = Annotated[Decimal, PlainSerializer(_plain, when_used="json")]
+Pairs = Annotated[dict[str, str], BeforeValidator(dict)]
 
 
 class Totals(BaseModel):
@@ -39,6 +40,9 @@ class Run(Totals):
     parent_run_id: str
     profile: str
     release: str
+    prompt_version: str = ""
+    toolset_version: str = ""
+    model_version: str = ""
     started_at: datetime
     duration_ms: float
     status: str
@@ -117,6 +121,20 @@ class Span(Totals):
     error_code: str = ""
     started_at: datetime
     duration_ms: float | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    call_id: str = ""
+    """Shared by the attempts of one call."""
+    provider: str = ""
+    tool_version: str = ""
+    policy: str = ""
+    argument_digest: str = ""
+    result_digest: str = ""
+    stop_reason: str = ""
+    result_count: int | None = None
+    resources: Pairs = Field(default_factory=dict)
+    claims: Pairs = Field(default_factory=dict)
     duplicate: bool = False
     """Another span recorded the same response; only one of them is charged."""
     metered: bool = False

@@ -35,10 +35,10 @@ class Scope:
     def parameters(self) -> dict[str, Any]:
         return {
             "tenant_hash": self.tenant_hash or "",
-            "since": _micros(self.since),
-            "until": _micros(self.until),
+            "since": micros(self.since),
+            "until": micros(self.until),
         }
 
 
-def _micros(time: datetime | None) -> int:
+def micros(time: datetime | None) -> int:
     return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) if time else 0

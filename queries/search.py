@@ -1,11 +1,13 @@
 """Finding runs. Hot spots share this SQL, so that the filter of each lists the runs that it counted."""
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from hushtrace.queries.family import with_family
-from hushtrace.queries.scope import QueryError, Scope
+from hushtrace.queries.results import Run
+from hushtrace.queries.scope import QueryError, Scope, micros
 
 Outcome = Literal["failed", "successful"]
 Status = Literal["ok", "error", "cancelled", "limit", "running", "abandoned", "dropped"]
@@ -17,6 +19,7 @@ _RUN_COLUMNS = {
     "release": "release",
     "status": "status",
 }
+_IDS = ("run_id", "request_id", "trace_id", "conversation_id", "subject_hash")
 _FIELDS = _RUN_COLUMNS | {"error": "error_code", "step": "name", "empty": "name", "finding": "rule"}
 
 
@@ -24,6 +27,8 @@ _FIELDS = _RUN_COLUMNS | {"error": "error_code", "step": "name", "empty": "name"
 class RunFilter:
     """What a run must have. Every condition that is given holds."""
 
+    id: str | None = None
+    """Of the run, its request, trace, conversation or subject."""
     request: str | None = None
     trace: str | None = None
     conversation: str | None = None
@@ -100,6 +105,8 @@ def matching(
     for names in (["tool"], ["step", "label"], ["empty"], ["error"]):
         if parts := [among(name) for name in names if name in given]:
             tests.append(_having(spans(scope), " AND ".join(parts), top))
+    if wanted.id:
+        tests.append(f"({' OR '.join(among('id', column) for column in _IDS)})")
     if wanted.finding:
         tests.append(_having(scope.rows("findings"), among("finding", "rule"), top))
     if wanted.outcome:
@@ -108,6 +115,26 @@ def matching(
         tests.append("(tenant_hash, run_id) IN (SELECT tenant, root FROM lineage)")
     sql = f"""({lineage(scope) if top else ""} SELECT * FROM {scope.rows("agent_runs", "started_at")}
     WHERE {" AND ".join(tests) or 1})"""
-    if wanted.trace:
-        given["trace"] = wanted.trace.lower().replace("-", "")
-    return sql, {f"by_{name}": [v, *stored(_FIELDS.get(name, name), v)] for name, v in given.items()}
+    values = {}
+    for name, value in given.items():
+        forms = values[f"by_{name}"] = [value]
+        for field in _IDS if name == "id" else [_FIELDS.get(name, name)]:
+            written = value.lower().replace("-", "") if field == "trace_id" else value
+            forms += [written, *stored(field, written)]
+    return sql, values
+
+
+def cursor(run: Run) -> str:
+    """The `after` of the page that follows this run."""
+    return f"{micros(run.started_at)} {run.tenant_hash} {run.run_id}"
+
+
+def following(after: str | None) -> tuple[str, dict[str, Any]]:
+    """A condition for the runs that are listed after a `cursor`, and its parameters."""
+    if after is None:
+        return "1", {}
+    if not (parts := re.fullmatch(r"([0-9]{1,18}) (\S+) (.+)", after)):
+        raise QueryError("`after` is not the cursor of a run")
+    sql = """(-toUnixTimestamp64Micro(started_at), run_id, tenant_hash)
+        > (-{after_time:Int64}, {after_run:String}, {after_tenant:String})"""
+    return sql, {"after_time": int(parts[1]), "after_tenant": parts[2], "after_run": parts[3]}

@@ -7,6 +7,7 @@ from typing import Any
 from hushtrace.queries.results import Run, Span
 
 Row = dict[str, Any]
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 
 
 def arrange(runs: list[Run], spans: list[Row], charges: list[Row]) -> list[Span]:
@@ -50,6 +51,7 @@ def _root(run: Run, span: Row) -> Span:
         name=run.name or run.profile,
         state=run.status,
         error_code=run.error_code,
+        stop_reason=run.stop_reason,
         started_at=run.started_at,
         duration_ms=run.duration_ms,
     )
@@ -79,7 +81,7 @@ def _add(span: Span, totals: Row) -> None:
     # Straight into the fields: a model's own assignment is most of the work on a long run.
     fields = vars(span)
     fields["metered"] = True
-    for name in ("input_tokens", "output_tokens"):
+    for name in TOKENS:
         fields[name] += totals[name]
     fields["cost_usd"] += Decimal(totals["cost_usd"])
     for name in ("usage_complete", "cost_complete"):

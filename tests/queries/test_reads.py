@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from hushtrace.queries import QueryError, Scope
+from hushtrace.queries import QueryError, RunFilter, Scope, cursor
 
 MIDNIGHT = datetime(2026, 6, 2, tzinfo=UTC)
 
@@ -152,3 +152,21 @@ def test_a_loop_is_a_finding_with_its_evidence(tenant):
     [finding] = tenant.queries.findings(tenant.scope)
     assert (finding.rule, finding.run_id, finding.evidence["tools"]) == ("loop", "r", ["search"])
     assert tenant.queries.run(tenant.scope, "r").findings == [finding]
+
+
+def test_pages_list_each_run_once_though_runs_begin_together(tenant):
+    tenant.send(*(("run_started", number // 3, {"run_id": f"r{number}"}) for number in range(7)))
+    listed, after = [], None
+    while page := tenant.queries.runs(tenant.scope, limit=2, after=after):
+        listed, after = listed + page, cursor(page[-1])
+    assert len(listed) == 7 and listed == tenant.queries.runs(tenant.scope)
+    with pytest.raises(QueryError, match="cursor"):
+        tenant.queries.runs(tenant.scope, after="yesterday")
+
+
+def test_one_search_finds_a_run_by_any_of_its_ids(tenant):
+    ids = {"request_id": "req-1", "trace_id": "ab" * 16, "conversation_id": "chat-1"}
+    ids["subject_hash"] = tenant.key.subject("user-17")
+    tenant.send(("run_started", 0, ids), ("run_started", 1, {"run_id": "other"}))
+    for id in ("r", "user-17", "AB-" * 16, *ids.values()):
+        assert [run.run_id for run in tenant.queries.runs(tenant.scope, wanted=RunFilter(id=id))] == ["r"]
