@@ -10,6 +10,7 @@ from hushtrace.evals import calls
 from hushtrace.evals.calls import Call, Event, began, ended, status_of
 from hushtrace.rules.loops import LoopDetector, action
 from hushtrace.rules.policy import Fact, PolicyWatch
+from hushtrace.schemas.events import FEEDBACK
 
 if TYPE_CHECKING:
     from hushtrace.evals.spending import Spent
@@ -35,6 +36,7 @@ class Trace:
     @classmethod
     def of(cls, events: Iterable[Event], stored: Mapping[str, Any] | None = None) -> Self:
         """From events in the contract's form, in any order and with any repeats."""
+        events = (event for event in events if event["event"] != FEEDBACK)
         unique = {(e["run_id"], e.get("event_id") or n): dict(e) for n, e in enumerate(events)}
         parents = dict.fromkeys(run_id for run_id, _ in unique if run_id != _LOSSES)
         parents |= {e["run_id"]: e["parent_run_id"] for e in unique.values() if e.get("parent_run_id")}

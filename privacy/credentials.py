@@ -7,10 +7,11 @@ from typing import Any
 from hushtrace.privacy.keys import TenantKey
 from hushtrace.privacy.media import Media, described, replace_media, whole_media
 from hushtrace.privacy.patterns import RULES
-from hushtrace.privacy.scrubbing import Scrubber, names_a_secret
+from hushtrace.privacy.scrubbing import CUSTOM, Scrubber, names_a_secret
 from hushtrace.schemas.settings import Settings
 
 _PERSONAL = {rule.name for rule in RULES} & {"email", "iban", "resident_id", "card", "ssn", "ip", "phone"}
+CREDENTIAL_MARKER = rf"\[(?:{'|'.join(sorted({rule.name for rule in RULES} - _PERSONAL))}|{CUSTOM})\]"
 _REMOVED = "[secret]"
 _PIECE, _MARGIN = 128 << 10, 8 << 10
 _word = re.compile(r"[\w.-]{1,64}")

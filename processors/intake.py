@@ -18,7 +18,7 @@ from hushtrace.processors.fold import run_keys
 from hushtrace.processors.redaction import redact_columns, redact_nested
 from hushtrace.processors.runs import MAX_EVENTS, RunKey
 from hushtrace.schemas import records
-from hushtrace.schemas.events import SCHEMA_VERSION
+from hushtrace.schemas.events import FEEDBACK, SCHEMA_VERSION
 from hushtrace.schemas.parsing import lines, parse
 from hushtrace.schemas.records import Refused
 from hushtrace.sinks.columns import MONEY_STEP, TIME, event_table
@@ -104,7 +104,11 @@ class Intake:
         """Fill in what the contract lets a producer leave out."""
         get = event.get
         event["tenant_hash"] = self._tenant(get("tenant_hash"), tenant_hash)
-        if self.full_runs and self._is_full(event["tenant_hash"], event["run_id"]):
+        if (
+            self.full_runs
+            and event["event"] != FEEDBACK
+            and self._is_full(event["tenant_hash"], event["run_id"])
+        ):
             raise Refused(f"a run may have {MAX_EVENTS:,} events; go on in a new run", "run_id")
         if not get("event_id"):
             event["event_id"] = self._keyring.identity(records.dumps(event))

@@ -10,6 +10,7 @@ from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors import dropping, reprice
 from hushtrace.processors.batch import Batch
 from hushtrace.processors.bills import mark_priced_tools
+from hushtrace.processors.feedback import divert_feedback
 from hushtrace.processors.fold import fold, run_keys
 from hushtrace.processors.intake import Intake
 from hushtrace.processors.ledger import Selection
@@ -36,7 +37,8 @@ class Pipeline:
         if len(keyring.key_ids) > 1:
             pin_open_runs(store, keyring)
         self.store = store
-        self.intake = Intake(keyring, Redactor(settings))
+        self._redactor = Redactor(settings)
+        self.intake = Intake(keyring, self._redactor)
         self.prices = Prices(settings)
         self._shared_store = bool(settings.clickhouse)
         self._memory = RunMemory(store, keyring.identity, self.prices)
@@ -58,6 +60,7 @@ class Pipeline:
             # No event is stored while an earlier write is unfinished, since `recover` finds only the last.
             if self._unsure:
                 self._write_events(Batch())
+            batch = divert_feedback(batch, self.store, self.tombstones, self._redactor, self.keyring)
             new = self._write_events(batch) if batch else 0
             self.store.insert("dead_letters", row_table(batch.refusals))
         return new

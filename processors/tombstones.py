@@ -69,7 +69,7 @@ class Tombstones:
 
     def erased(self, tenant_hash: str, run_id: str, subject_hash: str = "", began: int = _ALWAYS) -> bool:
         """Whether a run is erased. Without the microsecond at which it `began`, it is taken to be new."""
-        return self._covering(tenant_hash, run_id, [subject_hash], began) is not None
+        return self.covering(tenant_hash, run_id, [subject_hash], began) is not None
 
     def expired(self, tenant_hash: str, purpose: str, time: int) -> bool:
         return time < self._cutoff(tenant_hash, purpose)
@@ -83,7 +83,7 @@ class Tombstones:
         for run in concerned:
             (tenant, run_id), parent = run.key, run.fact("parent_run_id")
             subjects = [run.fact("subject_hash"), *named.get(run.key, ())]
-            reason = self._covering(tenant, run_id, subjects, run.began) or self._find(tenant, "run", parent)
+            reason = self.covering(tenant, run_id, subjects, run.began) or self._find(tenant, "run", parent)
             if reason and (reason.job or reason.target == run_id):
                 gone[run.key] = reason
             elif parent:
@@ -125,7 +125,7 @@ class Tombstones:
         reach, tombstone = self._known.get((tenant_hash, kind, target), (-1, None))
         return tombstone if began <= reach else None
 
-    def _covering(self, tenant_hash: str, run_id: str, subjects: list[str], began: int) -> Tombstone | None:
+    def covering(self, tenant_hash: str, run_id: str, subjects: list[str], began: int) -> Tombstone | None:
         found = self._find(tenant_hash, "run", run_id) or self._find(tenant_hash, "tenant", "", began)
         for subject in subjects:
             found = found or self._find(tenant_hash, "subject", subject, began)

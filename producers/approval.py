@@ -40,15 +40,19 @@ class GatedToolCall(ToolCall):
 
     def __enter__(self) -> Self:
         with self._asking() as request:
-            answer = self._approve(request)
+            answer = self._ask(request)
             self._decide(_wait_for(answer) if inspect.isawaitable(answer) else answer)
         return self
 
     async def __aenter__(self) -> Self:
         with self._asking() as request:
-            answer = self._approve(request)
+            answer = self._ask(request)
             self._decide(await answer if inspect.isawaitable(answer) else answer)
         return self
+
+    def _ask(self, request: ApprovalRequest) -> bool | Awaitable[bool]:
+        player = self.run._player
+        return self._approve(request) if player is None else player.approves(self)
 
     def _decide(self, answer: object) -> None:
         if answer is not True:

@@ -1,9 +1,11 @@
 """Calls to models and tools. Each attempt is a span; the attempts of one call share a `call_id`."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from hashlib import blake2s
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, ParamSpec, TypeVar, cast
 
 from hushtrace.pricing.responses import Reply
 from hushtrace.pricing.usage_blocks import find
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from hushtrace.producers.runs import Run, Step
 
 Decision = Literal["allow", "deny", "ask"]
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 
 _REMEMBERED_NAMES = 1024
 _CHUNK_PARTS = "choices.0.delta delta chunk messageStart contentBlockDelta"
@@ -39,6 +43,29 @@ class Call(Span):
         self.name = name
         self._result_digest: str | None = None
         self._argument_digest = None if arguments is ABSENT else self._digest(arguments, "input_excerpt")
+
+    def perform(self, work: Callable[_P, _Result], /, *args: _P.args, **keywords: _P.kwargs) -> _Result:
+        """Call `work`, and record and give its result. A replay gives the recorded result instead.
+
+        Outside the call's `with` block, this is the whole call.
+        """
+        self._replayable, player = True, self.run._player
+        with nullcontext() if self._began else self:
+            played = player if player and player.answers(type(self)) else None
+            value = played.answer(self, work) if played else work(*args, **keywords)
+            self._returned(value)
+            return cast(_Result, value)
+
+    async def perform_async(
+        self, work: Callable[_P, Awaitable[_Result]], /, *args: _P.args, **keywords: _P.kwargs
+    ) -> _Result:
+        """`perform`, for work that is awaited."""
+        self._replayable, player = True, self.run._player
+        async with nullcontext() if self._began else self:
+            played = player if player and player.answers(type(self)) else None
+            value = await (played.answer_async(self, work) if played else work(*args, **keywords))
+            self._returned(value)
+            return cast(_Result, value)
 
     def usage(
         self,
@@ -183,6 +210,9 @@ class ModelCall(Call):
 
     def _returned(self, value: Any) -> None:
         self.record(value)
+        if self.run._values.keeps_fixtures and "response" not in getattr(self, "_captured", {}):
+            # Replay needs it, even if it is no provider's reply.
+            self._capture("response", canonical(value))
 
     def _yielded(self, item: Any) -> None:
         self.record(item)

@@ -41,7 +41,7 @@ class _Lines:
             return list(self._lines)
 
 
-class _StandIn(Recorder):
+class StandIn(Recorder):
     """Has a recorder's settings, key and rules in code, and nothing that a server told it."""
 
     def __init__(self, original: Recorder, captured: "Captured") -> None:
@@ -69,7 +69,7 @@ class Captured:
         self._stand_ins: dict[Recorder, Recorder] = {}
 
     def _stand_in(self, original: Recorder) -> Recorder:
-        return self._stand_ins.get(original) or self._stand_ins.setdefault(original, _StandIn(original, self))
+        return self._stand_ins.get(original) or self._stand_ins.setdefault(original, StandIn(original, self))
 
     def lines(self) -> list[bytes]:
         """The events as they would have been sent, at the agent's own capture level."""
@@ -84,8 +84,8 @@ class Captured:
 
     def recording(self) -> Recording:
         """For `replay`: the first run, with all that was recorded beside it."""
-        events = self.events()
-        parents = {e["span_id"]: e.get("parent_span_id") for e in events if e["event"] == "step_started"}
+        events = self.events("run_started")
+        parents = {step["span_id"]: step.get("parent_span_id") for step in self.events("step_started")}
         recording = Recording(
             run_id=events[0]["run_id"] if events else "", fixtures=self.fixtures(), missing=0
         )
@@ -96,7 +96,7 @@ class Captured:
 def capture(player: "Player | None" = None) -> Iterator[Captured]:
     """Keep here, and do not send, the runs that begin in the block, on any thread and from any producer.
 
-    A producer that is made in the block needs no key or token. Blocks may nest, and may not overlap otherwise.
+    A producer that is made in the block needs no key or token. Blocks may nest, but not cross.
     """
     outer, captured = Recorder._captured, Captured(player)
     Recorder._captured = captured

@@ -6,7 +6,9 @@ from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any, cast
 
-from hushtrace.producers.runs import Run
+from hushtrace.producers.calls import Call, ModelCall, ToolCall
+from hushtrace.producers.recorder import Recorder
+from hushtrace.producers.runs import Run, Step
 from hushtrace.producers.spans import CURRENT, Function, Span
 from hushtrace.producers.violations import ApprovalDenied
 
@@ -25,28 +27,33 @@ def tool(name: str | None = None, **options: Any) -> Callable[[Function], Functi
     A tool with `approve` is refused outside a run, where no decision could be recorded.
     """
     gated = options.get("approve") is not None
-    return _decorator(lambda run, own_name: run.tool(name or own_name, **options), needs_run=gated)
+    return _decorator(ToolCall, lambda run, own_name: run.tool(name or own_name, **options), needs_run=gated)
 
 
 def model(name: str, **options: Any) -> Callable[[Function], Function]:
     """Record calls as `Run.model` does. The function returns the provider's response."""
-    return _decorator(lambda run, own_name: run.model(name, **options))
+    return _decorator(ModelCall, lambda run, own_name: run.model(name, **options))
 
 
 def step(step_type: str, name: str | None = None, **options: Any) -> Callable[[Function], Function]:
     """Record calls as `Run.step` does."""
-    return _decorator(lambda run, own_name: run.step(step_type, name or own_name, **options))
+    return _decorator(Step, lambda run, own_name: run.step(step_type, name or own_name, **options))
 
 
-def _decorator(make: Callable[[Run, str], Span], needs_run: bool = False) -> Callable[[Function], Function]:
+def _decorator(
+    kind: type[Span], make: Callable[[Run, str], Span], needs_run: bool = False
+) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         name = getattr(function, "__name__", type(function).__name__)
 
         def span() -> Span | None:
-            run = current_run()
-            if needs_run and run is None:
+            if run := current_run():
+                return make(run, name)
+            if Recorder._captured and (player := Recorder._captured._player):
+                player.unrecorded(kind, name, "was called outside a run; in a thread, use `copy_context()`")
+            if needs_run:
                 raise ApprovalDenied(f"{name} needs approval, which is asked for only inside a run")
-            return make(run, name) if run else None
+            return None
 
         return traced(function, span)
 
@@ -78,6 +85,8 @@ def _function(function: Callable[..., Any], open_span: _Open) -> Callable[..., A
     def wrapper(*args: Any, **keywords: Any) -> Any:
         if not (span := open_span(args, keywords)):
             return function(*args, **keywords)
+        if span.run._player is not None and isinstance(span, Call):
+            return span.perform(function, *args, **keywords)
         with span:
             span._returned(value := function(*args, **keywords))
             return value
@@ -89,6 +98,8 @@ def _coroutine(function: Callable[..., Any], open_span: _Open) -> Callable[..., 
     async def wrapper(*args: Any, **keywords: Any) -> Any:
         if not (span := open_span(args, keywords)):
             return await function(*args, **keywords)
+        if span.run._player is not None and isinstance(span, Call):
+            return await span.perform_async(function, *args, **keywords)
         async with span:
             span._returned(value := await function(*args, **keywords))
             return value
@@ -114,9 +125,15 @@ class _Inside:
             CURRENT.set(outside)
 
 
+def _refuse_replay(span: Span | None) -> None:
+    if isinstance(span, Call) and (player := span.run._player):
+        player.unrecorded(type(span), span.name, "is a generator, and a stream's chunks are never kept")
+
+
 def _generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
     def wrapper(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
         outside, span = CURRENT.get(), open_span(args, keywords)
+        _refuse_replay(span)
         with span or nullcontext():
             inside = _Inside(outside)
             source = function(*args, **keywords)
@@ -140,6 +157,7 @@ def _generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., 
 def _async_generator(function: Callable[..., Any], open_span: _Open) -> Callable[..., Any]:
     async def wrapper(*args: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
         outside, span = CURRENT.get(), open_span(args, keywords)
+        _refuse_replay(span)
         async with span or nullcontext():
             inside = _Inside(outside)
             source = function(*args, **keywords)

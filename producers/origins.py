@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from hushtrace.schemas.events import SCHEMA_VERSION
+from hushtrace.schemas.events import FEEDBACK, SCHEMA_VERSION
 from hushtrace.schemas.records import dumps
 
 OVERFLOW_RUN = "dropped-events"
@@ -75,7 +75,7 @@ def refusal_notices(lines: list[bytes], refused: int, places: list[int]) -> list
     notices = []
     for line in named:
         event = orjson.loads(line)
-        if event["event"] != "events_dropped":
+        if event["event"] not in ("events_dropped", FEEDBACK):
             usage = "usage" in event or event["event"] == "model_call_completed"
             run = {name: event[name] for name in ("run_id", "trace_id", "subject_hash") if name in event}
             notices.append(_refusal(event, line, dropped_events=1, dropped_usage=int(usage), **run))

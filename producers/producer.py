@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from hushtrace.privacy.keys import TenantKey
 from hushtrace.producers.budget import Budget
 from hushtrace.producers.buffer import Buffer, Stats
+from hushtrace.producers.feedback import record_feedback
 from hushtrace.producers.http import HttpTransport, NamingTenants
 from hushtrace.producers.polling import Poller
 from hushtrace.producers.recorder import DEFAULT_BUFFER_BYTES, REMEMBERED_TENANTS, Recorder
@@ -79,6 +80,21 @@ class Producer(Recorder):
         self._fixtures = fixtures.Fixtures(self._settings, self._fixture_buffer.put)
         weakref.finalize(self, self._fixture_buffer.release).atexit = False
         self._values.keeps_fixtures = True
+
+    def feedback(
+        self,
+        run_id: str,
+        name: str,
+        value: float | None = None,
+        *,
+        label: str | None = None,
+        tenant: str | None = None,
+    ) -> None:
+        """As `Run.feedback`, for a run of any process. Give the `tenant` that the run was given."""
+        acting = self._acting()
+        (key, allowed), values = acting._tenant_key(tenant), acting._values
+        run = {"tenant_hash": key.tenant_hash} | values.fields(key, {"run_id": run_id})
+        record_feedback(acting._intake(None, allowed), values, key, run, name=name, value=value, label=label)
 
     def refresh_rules(self, timeout: float = 5) -> bool:
         """Wait for the server's rules, as a short-lived process may want to. False if none came in time."""

@@ -13,6 +13,7 @@ from hushtrace.privacy.digests import canonical
 from hushtrace.producers.approval import Approver, GatedToolCall
 from hushtrace.producers.budget import Budget
 from hushtrace.producers.calls import ModelCall, ToolCall
+from hushtrace.producers.feedback import record_feedback
 from hushtrace.producers.guard import Guard, rule_names
 from hushtrace.producers.origins import Origin
 from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, Span
@@ -240,10 +241,13 @@ class Run(Span):
         provider: str | None = None,
         temperature: float | None = None,
         arguments: Any = ABSENT,
+        replayable: bool = False,
         **options: Unpack[CallOptions],
     ) -> ModelCall:
         """One attempt at a model call. By default only a keyed digest of `arguments` is kept."""
         call = ModelCall(self, name, arguments)
+        if replayable:
+            call._replayable = True
         call._describe(
             options.get("at"), provider=provider, temperature=temperature, **self._placing(options)
         )
@@ -257,11 +261,13 @@ class Run(Span):
         version: str | None = None,
         polling: bool = False,
         approve: Approver | None = None,
+        replayable: bool = False,
         **options: Unpack[CallOptions],
     ) -> ToolCall:
         """One attempt at a tool call. `polling` says that repeating it is no loop.
 
         With `approve`, entering the call asks that callback, and raises `ApprovalDenied` unless it agrees.
+        `replayable` promises that the block acts on the world only through `call.perform`.
         """
         call = (
             ToolCall(self, name, arguments)
@@ -269,6 +275,8 @@ class Run(Span):
             else GatedToolCall(self, name, arguments, approve)
         )
         call._ran, call._result_count = False, None
+        if replayable:
+            call._replayable = True
         if options or polling or version is not None or self._turn:
             given = self._placing(options) | {"turn": self._turn or None}
             call._describe(options.get("at"), tool_version=version, polling=polling or None, **given)
@@ -335,6 +343,11 @@ class Run(Span):
         if self._values.keeps_fixtures and not hasattr(self, "_captured"):
             self._take_input(arguments)
             self._capture("keywords", b"true")
+
+    def feedback(self, name: str, value: float | None = None, *, label: str | None = None) -> None:
+        """Record the end user's verdict, as a number, one word or both. The run may have ended."""
+        run = self._origin.fields
+        record_feedback(self._put, self._values, self._key, run, name=name, value=value, label=label)
 
     def stop(self, reason: str, status: Literal["ok", "error", "cancelled", "limit"] | None = None) -> None:
         """Say why the run ends, and how, if not `ok`."""

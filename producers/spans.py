@@ -53,6 +53,7 @@ class Span:
         "_outcome",
         "_parent",
         "_previous",
+        "_replayable",
         "_scope",
         "_state_version",
         "_weight",
@@ -70,6 +71,8 @@ class Span:
     _id: int
     _parent: "Span | None"
     _previous: "Span | None"
+    _replayable: bool
+    """Set if a replay can skip the work."""
     _scope: "Step | None"
     _state_version: int | None
 
@@ -121,6 +124,8 @@ class Span:
         self._parent = parent = parent or run
         if run._guard is not None:
             run._guard.admit(run, self._IS_STEP or parent._scope is None)
+            if run._player is not None:
+                run._player.begin(self)
             self._outcome = self._outcome or {}  # Off the plain path, so that a tool call is charged.
         self._state_version = run._state_version
         self._place(parent._scope)

@@ -31,7 +31,7 @@ def sample(
 ) -> Sample:
     """Each run's place in the draw follows from its id and the seed, so more runs never reshuffle it."""
     causes = f"""(SELECT tenant_hash, run_id, label FROM {scope.rows("scores")}
-        WHERE source = 'human' AND name = 'cause')"""
+        WHERE source = 'human' AND name = 'cause' AND scorer != 'user')"""
     rows = store.query(
         f"""{lineage(scope)}
         SELECT * FROM (

@@ -25,6 +25,7 @@ from hushtrace.schemas.fields import (
     Pointer,
     Privacy,
     Pseudonym,
+    Rating,
     Reasoning,
     References,
     RunId,
@@ -35,6 +36,7 @@ from hushtrace.schemas.fields import (
 )
 
 SCHEMA_VERSION = 3
+FEEDBACK = "feedback_given"
 
 Status = Annotated[Literal["ok", "error", "cancelled", "limit"], Privacy.SAFE]
 Decision = Annotated[Literal["allow", "deny", "ask"], Privacy.SAFE]
@@ -246,6 +248,16 @@ class RuleFired(Envelope, total=False):
     """Calls that `observed` leaves out, because their usage or price is unknown."""
 
 
+class FeedbackGiven(Envelope, total=False):
+    """An end user rated the run, at any time. It becomes a score, and is no part of the run."""
+
+    event: Required[Literal["feedback_given"]]
+    name: Required[Name]
+    value: Rating | None
+    label: Name | None
+    """One word. Anything else is stored as a keyed digest."""
+
+
 class EventsDropped(Envelope, total=False):
     """The producer had to drop events of this run. Notices add up."""
 
@@ -268,6 +280,7 @@ Event = Annotated[
     | StateUpdated
     | CheckEvaluated
     | RuleFired
+    | FeedbackGiven
     | EventsDropped,
     Field(discriminator="event"),
 ]

@@ -60,6 +60,7 @@ Count = Annotated[int, Field(ge=0, le=MAX_COUNT), Privacy.SAFE]
 Version = Annotated[int, Field(ge=0, le=2**63 - 1), Privacy.SAFE]
 Milliseconds = Annotated[float, Field(ge=0, le=366 * 86_400_000, allow_inf_nan=False), Privacy.SAFE]
 Temperature = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False), Privacy.SAFE]
+Rating = Annotated[float, Field(ge=-1e9, le=1e9, allow_inf_nan=False), Privacy.SAFE]
 Money = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False), Privacy.SAFE]
 Amount = Annotated[
     Decimal,

@@ -9,6 +9,8 @@ from pydantic import BaseModel, Field
 from hushtrace.sinks.store import Store
 
 Source = Literal["oracle", "human", "judge"]
+END_USER = "user"
+"""The scorer of feedback."""
 
 
 class Score(BaseModel):

@@ -1,8 +1,6 @@
-"""Review findings, and move rules between observing and enforcing."""
+"""Move rules between observing and enforcing."""
 
-from enum import StrEnum
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
@@ -17,22 +15,6 @@ app.add_typer(rules, name="rule")
 _Rule = Annotated[str, typer.Argument(help="`loop`, or the name of one of your checks.")]
 _Profile = Annotated[str, typer.Option(metavar="NAME", help="The type of task.")]
 _Whose = Annotated[str | None, typer.Option(metavar="NAME", help="The token's, else every tenant.")]
-
-
-class Verdict(StrEnum):
-    right = "right"
-    wrong = "wrong"
-
-
-@app.command()
-def review(
-    finding: Annotated[str, typer.Argument(help="The id from `findings`.")],
-    verdict: Annotated[Verdict, typer.Argument(help="`wrong` is a false alarm.")],
-    json: Json = False,
-) -> None:
-    """Mark a finding right or wrong."""
-    marked = Api.configured().post(f"findings/{quote(finding, safe='')}/review", verdict=verdict)
-    emit(marked, json, lambda m: say(f"Marked {m['verdict']}: {m['rule']} in run {m['run_id']}."))
 
 
 @rules.command()

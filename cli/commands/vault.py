@@ -18,14 +18,18 @@ def show(
     run: Annotated[str, typer.Argument(help="The run's id.")], tenant: Tenant = None, json: Json = False
 ) -> None:
     """Show a run's inputs and outputs in full. It needs a token with the `content` role, and is audited."""
+    emit(fetch_recording(run, tenant), json, _recording)
+
+
+def fetch_recording(run: str, tenant: str | None) -> Row:
     try:
-        recording = Api.configured().get(f"fixtures/{segment(run)}", tenant=tenant)
+        recording: Row = Api.configured().get(f"fixtures/{segment(run)}", tenant=tenant)
     except Failure as failure:
         if "needs the role" in str(failure):
             advice = "set HUSHTRACE_TOKEN to one from `hushtrace token create --role content`"
             raise Failure(f"{failure}; {advice}") from None
         raise
-    emit(recording, json, _recording)
+    return recording
 
 
 @vault.command()

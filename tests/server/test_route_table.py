@@ -17,6 +17,7 @@ WRITERS = {"ingest", "admin"}
 OTLP = [f"POST /{path}" for path in ("v1/traces", "v1/logs", "v1/metrics", "api/public/otel/v1/traces")]
 QUOTA = {"period": "day", "measure": "tokens", "limit": 10**12, "mode": "enforce"}
 ALERT = {"name": "dear", "metric": "spend_usd", "threshold": 10**6}
+UNMEASURED = {"slice": {}, "n": 0, "agreement": None, "kappa": None}
 # The policy, stated apart from the code: who may call, and whether a bound token may. None is everyone.
 POLICY = {
     "GET /healthz": None,
@@ -48,6 +49,10 @@ POLICY = {
     "GET /api/v1/tokens": ({"admin"}, True),
     "DELETE /api/v1/tokens/{token_id}": ({"admin"}, True),
     "POST /api/v1/findings/{finding_id}/review": ({"reviewer", "admin"}, True),
+    "GET /api/v1/rubrics": (READERS, True),
+    "POST /api/v1/rubrics": ({"admin"}, False),
+    "GET /api/v1/review-queue": ({"reviewer", "admin"}, True),
+    "POST /api/v1/labels/{run_id:path}": ({"reviewer", "admin"}, True),
     "GET /api/v1/rules": (READERS, True),
     "GET /api/v1/rules/report": (READERS, True),
     "POST /api/v1/rules/promote": ({"admin"}, True),
@@ -159,6 +164,8 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
     body = {
         "POST /api/v1/sql": {"query": "SELECT 1"},
         "POST /api/v1/causes/{run_id:path}": {"cause": "tool"},
+        "POST /api/v1/rubrics": {"name": "tone", "question": "Polite?", "labels": ["yes", "no"]},
+        "POST /api/v1/labels/{run_id:path}": {"label": "yes"},
         "POST /api/v1/bills": {"bills": []},
         "POST /api/v1/scores": {"scores": [{"run_id": "r", "source": "oracle", "name": "n"}]},
         "POST /api/v1/scenarios": {"name": "empty"},
@@ -172,6 +179,7 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
         "POST /api/v1/retention/reset": {"purpose": "traces", "tenant": tenant},
         "POST /api/v1/quotas": QUOTA | {"tenant": tenant},
         "POST /api/v1/alerts": ALERT | {"tenant": tenant},
+        "POST /api/v1/calibrations": {"name": "kind", "fingerprint": "a" * 16, "slices": [UNMEASURED]},
         "POST /api/v1/tools": {"tool": "declared", "tenant": tenant},
         "POST /api/v1/keys/{key_id}/retire": {},
         "POST /api/v1/erasures": {"subjects": ["someone"], "tenant": tenant, "dry_run": True},
@@ -184,6 +192,8 @@ def call(server, route, headers, tenant, ids=None, name_it=False):
     parameters = {"by": "tool"} | ({"tenant": tenant} if name_it else {})
     if route.endswith("retention/run"):
         parameters["dry_run"] = "true"
+    if route.endswith("judges/agreement"):
+        parameters |= {"by": "tenant", "rubric": "kind"}
     if "/health" in route:
         parameters |= {"by": "tenant", "base": "1", "candidate": "2"}
     headers = headers | ({"X-Hushtrace-Tenant": tenant} if name_it else {})

@@ -175,7 +175,7 @@ def test_only_the_content_role_reads_and_each_read_is_audited(gateway):
         run = one_call(producer, {"q": "quokka"})
         assert producer.flush()
         foreign = one_call(producer, tenant="other")
-        producer._fixtures.buffer.flush(5)
+        producer._fixture_buffer.flush(5)
         assert (producer.fixture_stats().rejected, foreign.run_id in indexed(gateway)) == (4, False)
     route, ours = f"fixtures/{run.run_id}", gateway.token("content", tenant="acme")
     assert gateway.http.get(f"/api/v1/{route}").status_code == 403
