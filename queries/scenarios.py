@@ -32,7 +32,8 @@ def versions(store: Store, scope: Scope, names: Mapping[str, str]) -> list[SetVe
         f"""SELECT tenant_hash, name, number AS version, time, JSONLength(body, 'cases') AS written,
             arrayCount(n -> n <= number, numbers) AS promoted
         FROM {scope.rows(_VERSIONS)} AS s LEFT JOIN (
-            SELECT tenant_hash, name, groupArray(number) AS numbers FROM {scope.rows(_PROMOTED)} GROUP BY 1, 2
+            SELECT tenant_hash, name, groupArray(number) AS numbers FROM {scope.rows(_PROMOTED)}
+            WHERE JSONHas(body, 'id') GROUP BY 1, 2
         ) AS p USING (tenant_hash, name) ORDER BY name, tenant_hash, number DESC""",
         scope.parameters,
     )
@@ -63,7 +64,7 @@ def stored_set(store: Store, scope: Scope, name: str, version: int | None = None
         return None
     [row] = found
     promoted = store.query(
-        f"""SELECT body FROM {Scope(row["tenant_hash"]).rows(_PROMOTED)}
+        f"""SELECT case_id, number, body FROM {Scope(row["tenant_hash"]).rows(_PROMOTED)}
         WHERE name = {{name:String}} AND number <= {{number:UInt32}} ORDER BY number, case_id""",
         values | {"tenant_hash": row["tenant_hash"], "number": row["number"]},
     )
@@ -71,5 +72,17 @@ def stored_set(store: Store, scope: Scope, name: str, version: int | None = None
         tenant_hash=row["tenant_hash"],
         version=row["number"],
         written=json.loads(row["body"]),
-        promoted=[json.loads(case["body"]) for case in promoted],
+        promoted=_joined(promoted),
     )
+
+
+def _joined(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each case that still has its source run's row, with the fixtures of its sub-agents."""
+    cases: dict[tuple[str, int], dict[str, Any]] = {}
+    for row in rows:
+        case, part = (
+            cases.setdefault((row["case_id"], row["number"]), {"fixtures": []}),
+            json.loads(row["body"]),
+        )
+        case |= part | {"fixtures": case["fixtures"] + part["fixtures"]}
+    return [case for case in cases.values() if "id" in case]

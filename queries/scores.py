@@ -1,11 +1,19 @@
 """Stored scores, and the one filter that keeps reviewers blind to judges."""
 
+from functools import cache, partial
 from typing import Any
 
+from hushtrace.queries.calibrations import calibrations
 from hushtrace.queries.scope import Scope
+from hushtrace.schemas.calibrations import Standing, standing
 from hushtrace.sinks.removal import literal
 from hushtrace.sinks.scores import Score, Source
 from hushtrace.sinks.store import Store
+
+
+class ShownScore(Score):
+    standing: Standing | None = None
+    """Of the judge that gave it, as of now."""
 
 
 def visible_scores(scope: Scope, reviewer: str | None) -> str:
@@ -30,11 +38,16 @@ def scores(
     source: Source | None = None,
     name: str | None = None,
     limit: int = 50,
-) -> list[Score]:
+) -> list[ShownScore]:
     """The scores given in the scope, newest first."""
     given = {"run_id": run_id, "source": source, "name": name}
     wanted: dict[str, Any] = {column: value for column, value in given.items() if value is not None}
     conditions = " AND ".join(["1", *(f"{column} = {{{column}:String}}" for column in wanted)])
     sql = f"""SELECT * FROM {visible_scores(scope, reviewer)} WHERE {conditions}
         ORDER BY time DESC, run_id, source, name, scorer LIMIT {{limit:UInt64}}"""
-    return [Score(**row) for row in store.query(sql, scope.parameters | wanted | {"limit": limit})]
+    found = [ShownScore(**row) for row in store.query(sql, scope.parameters | wanted | {"limit": limit})]
+    known = cache(partial(calibrations, store))
+    for score in found:
+        if score.source == "judge":
+            score.standing = standing(score.name, score.scorer, known(score.tenant_hash))
+    return found

@@ -45,7 +45,8 @@ def page(store: Store, scope: Scope, profile: str | None, after: RunKey) -> list
     """The next top-level runs that began in the scope, by key. None means that there are no more."""
     rows = store.query(
         f"""SELECT tenant_hash, run_id, events FROM {scope.rows("agent_runs", "started_at")}
-        WHERE {is_top(scope)} AND status != 'dropped' AND ({{profile:String}} = '' OR profile = {{profile:String}})
+        WHERE {is_top(scope)} AND status != 'dropped'
+            AND ({{profile:String}} = '' OR profile = {{profile:String}})
             AND (tenant_hash, run_id) > ({{after_tenant:String}}, {{after_run:String}})
         ORDER BY tenant_hash, run_id LIMIT {PAGE_RUNS}""",
         scope.parameters | {"profile": profile or "", "after_tenant": after[0], "after_run": after[1]},

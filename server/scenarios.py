@@ -12,7 +12,7 @@ from hushtrace.evals.files import describe
 from hushtrace.evals.oracles import Declared
 from hushtrace.evals.scenarios.sets import Label, ScenarioSet
 from hushtrace.privacy.personal import FullScrubber
-from hushtrace.queries import Scope
+from hushtrace.queries import RunDetail, Scope
 from hushtrace.queries.scenarios import SetVersion, StoredSet, stored_set, versions
 from hushtrace.schemas.fixtures import Fixture
 from hushtrace.server.access import Allow, Reader, Scoped
@@ -106,48 +106,52 @@ def promote_run(
     """Make a new version with a case of this run's input and tool results. It is audited as a read."""
     run, name = show_run(run_id, scope, server), wanted.scenario_set
     _refuse_personal([name, wanted.id, wanted.slices], run.tenant_hash, server)
-    server.control.audit(caller.id, "content.read", run.tenant_hash, run_id=run.run_id, store="vault")
-    recorded = _recorded(server, run.tenant_hash, run.run_id)
-    fixtures = [_scrubbed(fixture, run.tenant_hash, server) for fixture in recorded]
+    recorded = _recorded(server, run, caller)
+    parts = {id: [_scrubbed(f, run.tenant_hash, server) for f in own] for id, own in recorded.items()}
     with _numbering:
         latest = _latest(server, run.tenant_hash, name)
-        case = _case(wanted, fixtures, run.run_id, latest)
+        case = _case(wanted, parts[run.run_id], run.run_id, latest)
         whole = _whole(latest.written, [*latest.promoted, case])
         server.control.audit(caller.id, "scenario.promote", run.tenant_hash, run_id=run.run_id, name=name)
         version = _add_version(server, latest, latest.written)
         place = {"tenant_hash": run.tenant_hash, "name": name, "number": version, "time": datetime.now(UTC)}
-        row = place | {"case_id": case["id"], "run_id": run.run_id, "body": json.dumps(case)}
-        server.store.insert_rows("promoted_rows", [row])
-    remove_if_gone(server, "promoted_rows", {(run.tenant_hash, run.run_id)})
+        rows = []
+        for id, own in parts.items():
+            body = (case if id == run.run_id else {}) | {"fixtures": [f.model_dump(mode="json") for f in own]}
+            rows.append(place | {"case_id": case["id"], "run_id": id, "body": json.dumps(body)})
+        server.store.insert_rows("promoted_rows", rows)
+    remove_if_gone(server, "promoted_rows", {(run.tenant_hash, id) for id in parts})
     return Saved(
-        name=name, version=version, cases=len(whole.cases), scrubbed=[case["id"]] * (fixtures != recorded)
+        name=name, version=version, cases=len(whole.cases), scrubbed=[case["id"]] * (parts != recorded)
     )
 
 
-def _recorded(server: Services, tenant_hash: str, run_id: str) -> list[Fixture]:
-    """The run's own fixture, then those of its tool calls."""
-    recording = server.vault.read(tenant_hash, run_id)
-    own = [fixture for fixture in recording.fixtures if fixture.kind == "run"]
-    if not own or own[0].input is None:
+def _recorded(server: Services, run: RunDetail, caller: Token) -> dict[str, list[Fixture]]:
+    """The fixtures of the run and of each sub-agent, without those of model calls."""
+    recordings = []
+    for run_id in dict.fromkeys(span.run_id for span in run.spans):
+        server.control.audit(caller.id, "content.read", run.tenant_hash, run_id=run_id, store="vault")
+        recordings.append(server.vault.read(run.tenant_hash, run_id))
+    whole = recordings[0].including(recordings[1:], {span.span_id: span.parent_span_id for span in run.spans})
+    kept = {fixture.span_id: fixture for fixture in whole.fixtures if fixture.kind != "model"}
+    if not any(f.kind == "run" and f.input is not None for f in recordings[0].fixtures):
         raise HTTPException(409, "The vault has no input of this run; docs/vault.md says how to record one")
-    if recording.missing:
-        raise HTTPException(409, f"The vault lacks {recording.missing} of this run's fixtures")
-    fixtures = own[:1] + [fixture for fixture in recording.fixtures if fixture.kind == "tool"]
-    if sum(len(fixture.model_dump_json()) for fixture in fixtures) > MAX_CASE_BYTES:
+    if whole.missing:
+        raise HTTPException(409, f"The vault lacks {whole.missing} of this run's fixtures")
+    if sum(len(fixture.model_dump_json()) for fixture in kept.values()) > MAX_CASE_BYTES:
         raise HTTPException(409, f"A case may take {MAX_CASE_BYTES:,} bytes, and this run has more")
-    return fixtures
+    return {r.run_id: [kept[f.span_id] for f in r.fixtures if f.span_id in kept] for r in recordings}
 
 
 def _case(wanted: Promotion, fixtures: list[Fixture], run_id: str, latest: StoredSet) -> dict[str, Any]:
     oracles = wanted.oracles or Declared()
     if wanted.oracles is None and not latest.written.get("oracles"):
-        worked = dict.fromkeys(fixture.name for fixture in fixtures[1:] if fixture.status == "ok")
+        worked = dict.fromkeys(f.name for f in fixtures if (f.kind, f.status) == ("tool", "ok"))
         oracles = Declared(outcome=["ok"], required_tools=list(worked))
     case = wanted.model_dump(include={"slices", "abuse"}) | {
         "id": wanted.id or f"promoted-{latest.version + 1}",
-        "input": fixtures[0].input,
+        "input": next(fixture.input for fixture in fixtures if fixture.kind == "run"),
         "oracles": oracles.model_dump(mode="json", exclude_unset=True),
-        "fixtures": [fixture.model_dump(mode="json") for fixture in fixtures],
     }
     return case | {"source_run_id": run_id}
 

@@ -88,7 +88,7 @@ def list_scores(
     source: Source | None = None,
     name: str | None = None,
     limit: Limit = 50,
-) -> list[Score]:
+) -> list[scores.ShownScore]:
     """The newest scores. A reviewer sees a judge's only for a run and rubric that it has labelled."""
     if run is not None and (found := server.queries.run(scope, run)):
         run = found.run_id

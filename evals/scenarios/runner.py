@@ -9,14 +9,18 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
 from copy import deepcopy
+from functools import partial
 from importlib import import_module
 from typing import Any
 
+from hushtrace.evals.calls import Event
 from hushtrace.evals.oracles import Trace, Verdict
+from hushtrace.evals.replay import CannotReplay, replay
 from hushtrace.evals.scenarios.report import ScenarioReport, Trial
 from hushtrace.evals.scenarios.sets import Case, ScenarioSet
 from hushtrace.evals.trace import TraceError
 from hushtrace.producers.testing import capture
+from hushtrace.schemas.fixtures import Recording, joined
 
 Agent = Callable[[Any], Any]
 
@@ -49,25 +53,29 @@ def run_scenarios(
     if isinstance(agent, str):
         with capture():
             agent = load_agent(agent)
-    earlier: set[str] = set()
     cases = (case for case in scenario_set.cases for _ in range(repeats))
-    return ScenarioReport(scenario_set, [_trial(agent, scenario_set, c, timeout, earlier) for c in cases])
+    return ScenarioReport(scenario_set, [_trial(agent, scenario_set, case, timeout) for case in cases])
 
 
-def _trial(agent: Agent, scenario_set: ScenarioSet, case: Case, timeout: float, hung: set[str]) -> Trial:
-    """`hung` gathers the runs of trials that timed out, which may go on recording."""
+def _trial(agent: Agent, scenario_set: ScenarioSet, case: Case, timeout: float) -> Trial:
     with capture() as captured:
-        call = _start(agent, deepcopy(case.input), timeout)
+        call = _start(
+            partial(_replayed, agent, case) if case.fixtures else partial(agent, deepcopy(case.input)),
+            timeout,
+        )
         finished = bool(wait([call], timeout).done) and not call.cancelled()
-        events = [e for e in captured.events() if not hung & {e["run_id"], e.get("parent_run_id")}]
+        events = captured.events()
     verdicts, trace, output = [], None, None
     if not finished:
-        hung.update(event["run_id"] for event in events)
         verdicts.append(Verdict("agent", False, f"no answer within {timeout:g} s"))
-    elif error := call.exception():
+    elif isinstance(error := call.exception(), CannotReplay):
+        return Trial(case, [Verdict("replay", None, str(error))], None, None)
+    elif error:
         verdicts.append(Verdict("agent", False, f"raised {type(error).__name__}"))
     else:
         output = call.result()
+        if case.fixtures:
+            output, events, verdicts = output
         verdicts += _output_verdicts(case, output)
     try:
         trace = Trace.of(events)
@@ -77,7 +85,20 @@ def _trial(agent: Agent, scenario_set: ScenarioSet, case: Case, timeout: float, 
     return Trial(case, verdicts, trace, output)
 
 
-def _start(agent: Agent, given: Any, timeout: float) -> Future[Any]:
+def _replayed(agent: Agent, case: Case) -> tuple[Any, list[Event], list[Verdict]]:
+    """The agent may do less than was recorded, or end otherwise: that is for the oracles to judge."""
+    recording = Recording(
+        run_id=case.source_run_id or "", fixtures=joined(deepcopy(case.fixtures)), missing=0
+    )
+    result, verdicts = replay(agent, recording), []
+    if result.diverged and result.diverged.kind in ("another_call", "other_arguments", "extra_call"):
+        verdicts.append(Verdict("replay", False, result.diverged.summary))
+    elif result.output is None and result.trace.status == "error":
+        verdicts.append(Verdict("agent", False, "ended in an error, with no output"))
+    return result.output, result.trace.events, verdicts
+
+
+def _start(function: Callable[[], Any], timeout: float) -> Future[Any]:
     """In a daemon thread, since nothing can stop a function that hangs."""
     call: Future[Any] = Future()
 
@@ -91,7 +112,7 @@ def _start(agent: Agent, given: Any, timeout: float) -> Future[Any]:
 
     def work() -> None:
         try:
-            answer = agent(given)
+            answer = function()
             answer = asyncio.run(bounded(answer)) if inspect.isawaitable(answer) else answer
             call.set_result(list(answer) if inspect.isgenerator(answer) else answer)
         except BaseException as error:

@@ -28,7 +28,7 @@ class Case(BaseModel, extra="forbid", frozen=True):
     output_has: _Texts = []
     output_lacks: _Texts = []
     fixtures: list[Fixture] = []
-    """Of a promoted case: its run's own, and those of its tool calls."""
+    """Of a promoted case: those of its run, sub-agents and tool calls."""
     source_run_id: str | None = None
 
     @property

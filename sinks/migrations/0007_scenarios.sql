@@ -9,7 +9,8 @@ CREATE TABLE IF NOT EXISTS scenario_rows (
 ORDER BY (tenant_hash, name, number)
 SETTINGS ${settings};
 
--- A promoted case is stored once, and belongs to every version from `number` on. It goes with its run.
+-- A promoted case is stored once, and belongs to every version from `number` on. It has a row for its
+-- source run and one for each sub-agent, so that each goes with its own run.
 CREATE TABLE IF NOT EXISTS promoted_rows (
     tenant_hash LowCardinality(String),
     name String,
@@ -19,5 +20,5 @@ CREATE TABLE IF NOT EXISTS promoted_rows (
     time DateTime64(6, 'UTC'),
     body String
 ) ENGINE = ${engine}(time)
-ORDER BY (tenant_hash, name, case_id, number)
+ORDER BY (tenant_hash, name, case_id, number, run_id)
 SETTINGS ${settings};
