@@ -81,14 +81,16 @@ def review_queue(
             SELECT 'run' AS kind, run_id AS id, run_id, toString(tenant_hash) AS tenant_hash,
                 toString(profile) AS name, started_at AS time
             FROM {scope.rows("agent_runs", "started_at")}
-            WHERE parent_run_id = '' AND status NOT IN ('running', 'dropped') AND (tenant_hash, run_id) NOT IN (
+            WHERE parent_run_id = '' AND status NOT IN ('running', 'dropped')
+            AND (tenant_hash, run_id) NOT IN (
                 SELECT tenant_hash, run_id FROM {scope.rows("scores")}
                 WHERE source = 'human' AND scorer = {{reviewer:String}}
                     AND name = {{rubric:String}} AND version = {{version:String}}
             )
             UNION ALL
             SELECT 'finding', id, run_id, toString(tenant_hash), toString(rule), time
-            FROM {scope.rows("findings", "time")} WHERE id NOT IN (SELECT finding_id FROM {scope.rows("reviews")})
+            FROM {scope.rows("findings", "time")}
+            WHERE id NOT IN (SELECT finding_id FROM {scope.rows("reviews")})
         ) WHERE {{kind:String}} IN ('', kind)
         ORDER BY sipHash64(id), tenant_hash LIMIT {{limit:UInt32}}""",
         scope.parameters

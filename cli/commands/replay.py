@@ -30,7 +30,7 @@ def replay(
     tenant: Tenant = None,
     json: Json = False,
 ) -> None:
-    """Give your agent a run's recorded tool results, and report the first divergence. It then exits with 1."""
+    """Give your agent a run's recorded tool results, and report the first divergence, with status 1."""
     import sys
     from contextlib import redirect_stdout
     from dataclasses import asdict

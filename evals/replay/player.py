@@ -28,6 +28,7 @@ class ScriptedPlayer:
         self._verdict: Divergence | CannotReplay | None = None
         self._over = False
         self._open: dict[Span, Cue] = {}
+        self._answered: set[Span] = set()
         self._lock = threading.RLock()
 
     def answers(self, kind: type[Span]) -> bool:
@@ -54,6 +55,7 @@ class ScriptedPlayer:
 
     def answer(self, span: Span, function: Callable[..., Any]) -> Any:
         fixture = self._answering(span)
+        self._answered.add(span)
         if fixture.status in ("cancelled", "limit"):
             self._stop(
                 CannotReplay(f"The recorded {fixture.kind} {fixture.name} was cut short, with no result")
@@ -76,8 +78,8 @@ class ScriptedPlayer:
 
     def _answering(self, span: Span) -> Fixture:
         self._go_on()
-        if (cue := self._open.get(span)) is None or span._ended:
-            self._stop(CannotReplay("`perform` was used on a call that had ended"))
+        if (cue := self._open.get(span)) is None or span._ended or span in self._answered:
+            self._stop(CannotReplay("`perform` was used more than once on a call, or after its end"))
         if cue.fixture.status is None:
             self._stop(_outcome(cue, "run"))
         try:

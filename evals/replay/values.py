@@ -79,19 +79,21 @@ def _members(value: Any) -> Any:
 def raised(failure: Failure) -> Exception:
     """The exception, with its class and message. A recording never causes an import."""
     path, message = failure.exception or "", failure.message or ""
-    kind = _loaded(path) or type(path.rpartition(".")[2], (Exception,), {})
+    kind: Any = _loaded(path) or type(path.rpartition(".")[2], (Exception,), {"_revived": True})
     with suppress(Exception):
-        error = kind.__new__(kind)
+        # Not by its constructor, whose arguments were not recorded.
+        error: Exception = kind.__new__(kind)
         error.args = (message,)
         if str(error) == message:
             return error
-    # Such a class makes its text from attributes that were not recorded.
-    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
-    told = {"__str__": lambda _: message, "__repr__": lambda _: f"{kind.__name__}({message!r})"}
+    # Such a class makes its text from attributes, and a few cannot be subclassed or made bare.
+    members = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "_revived": True}
+    members |= dict.fromkeys(("__str__", "__repr__"), lambda _: message)
     for base in kind.__mro__:
         with suppress(Exception):
-            like: type[Exception] = type(kind.__name__, (base,), names | told | {"_revived": True})
-            return like.__new__(like, message)
+            like: Any = type(kind.__name__, (base,), members)
+            error = like.__new__(like, message)
+            return error
     return Exception(message)
 
 

@@ -144,6 +144,15 @@ def test_a_block_is_refused_before_its_body_unless_it_is_replayable():
     assert effects == []
 
 
+def test_a_call_holds_one_result_so_performing_twice_is_refused():
+    def twice():
+        with current_run().tool("two", {}, replayable=True) as call:
+            return [call.perform(int, digit) for digit in "12"]
+
+    with pytest.raises(CannotReplay, match="more than once"):
+        diverged(twice)
+
+
 def test_tools_that_no_recording_can_hold_are_refused_and_not_called():
     @tool()
     def stream():
@@ -161,7 +170,8 @@ def test_tools_that_no_recording_can_hold_are_refused_and_not_called():
 
 def test_tasks_may_interleave_anew_but_each_keeps_its_own_order():
     async def chain(name, steps):
-        return [await slow("login"), *[await slow(name + step) for step in steps]] and None
+        for what in "login", *(name + step for step in steps):
+            await slow(what)
 
     async def both(names, steps="12"):
         await asyncio.gather(*(chain(name, steps) for name in names))
@@ -248,7 +258,7 @@ def test_models_are_live_unless_asked_for_and_replies_keep_their_shape():
     assert diverged(body, models=True) is None and len(asked) == 6
     by_attribute = agent_of(lambda: chat("x").choices[0].message.content)
     result = replay(by_attribute, record(lambda: chat("x") and "a"), models=True)
-    assert (result.diverged, result.output, result.trace.spent.input_tokens) == (None, "a", 5)
+    assert (result.diverged, result.output, result.trace.usage_complete) == (None, "a", True)
 
 
 def test_other_keys_and_credentials_are_no_divergence_but_other_media_is():
