@@ -31,7 +31,7 @@ def spent(attempts: Iterable[Event]) -> Spent:
 
 @lru_cache(1)
 def _prices(file: Path | None) -> Prices:
-    return Prices(Settings(prices=file))
+    return Prices(Settings.load(prices=file))
 
 
 def _spent(attempt: Event, prices: Prices) -> Spent:

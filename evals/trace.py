@@ -94,7 +94,7 @@ class Trace:
 
         if self.stored:
             totals = {name: self.stored[name] for name in Spent._fields}
-            return Spent(**totals | {"cost_usd": Decimal(totals["cost_usd"])})
+            return Spent(**totals)._replace(cost_usd=Decimal(totals["cost_usd"]))
         return spent(attempt for call in self.model_calls + self.proposals for attempt in call.attempts)
 
     @property

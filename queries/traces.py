@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
+from decimal import Decimal
 from itertools import accumulate
 from typing import Any
 
@@ -28,7 +29,7 @@ class Settled(BaseModel):
     events: int = 0
     model_calls: int = 0
     tokens: int = 0
-    cost_usd: Money
+    cost_usd: Money = Decimal(0)
     calls_without_usage: int = 0
     unpriced_calls: int = 0
     loops: list[Row] = []
@@ -57,10 +58,7 @@ def page(store: Store, scope: Scope, profile: str | None, after: RunKey) -> list
 
 def traces(store: Store, runs: Sequence[RunKey], excerpts: bool = False) -> list[StoredTrace]:
     """These runs, which the caller has found in its scope. Models' reasoning is never among the events."""
-    found = {
-        key: StoredTrace(tenant_hash=key[0], run_id=key[1], events=[], stored=Settled(cost_usd=0))
-        for key in runs
-    }
+    found = {key: StoredTrace(tenant_hash=key[0], run_id=key[1], events=[], stored=Settled()) for key in runs}
     owners = _family(store, found)
     chosen = f"(tenant_hash, run_id) IN ({pairs(owners)})"
     for event in _events(store, owners, excerpts):

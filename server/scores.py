@@ -119,7 +119,7 @@ def _cleaned(score: NewScore, tenant_hash: str, server: Services) -> Score:
         fields[name] = fields[name] and (server.redactor.clean("name", fields[name], key) or "")
     for name in ("scorer", "version"):
         fields[name] = fields[name] and (server.redactor.clean("request_id", fields[name], key) or "")
-    return Score(**fields)
+    return Score.model_validate(fields)
 
 
 def remove_if_gone(server: Services, table: str, runs: set[tuple[str, str]]) -> None:

@@ -1,6 +1,6 @@
 """The built-in oracles. Each returns if it is content, and otherwise raises with the reason."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from fnmatch import fnmatchcase
 
@@ -93,7 +93,7 @@ def budget(measure: str, limit: Decimal, trace: Trace) -> None:
         raise Undecided(f"{unknown} call(s) have no known price")
 
 
-_MEASURES = {
+_MEASURES: dict[str, Callable[[Trace], object]] = {
     "cost_usd": lambda trace: trace.spent.cost_usd,
     "tokens": lambda trace: trace.spent.tokens,
     "steps": lambda trace: trace.steps,
