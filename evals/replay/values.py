@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
-from typing import Any, get_type_hints
+from typing import Any, cast, get_type_hints
 
 import orjson
 from pydantic import TypeAdapter
@@ -92,8 +92,7 @@ def raised(failure: Failure) -> Exception:
     for base in kind.__mro__:
         with suppress(Exception):
             like: Any = type(kind.__name__, (base,), members)
-            error = like.__new__(like, message)
-            return error
+            return cast(Exception, like.__new__(like, message))
     return Exception(message)
 
 
