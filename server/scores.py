@@ -1,5 +1,6 @@
 """The routes that evaluation uses: whole runs out, and scores in and out."""
 
+from functools import cache, partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query
@@ -15,6 +16,8 @@ from hushtrace.sinks.removal import Table, Targets, pairs
 from hushtrace.sinks.scores import Score, Source, write_scores
 
 router = APIRouter(prefix="/api/v1", tags=["Evaluation"])
+_CLEANED_LIKE = {"name": "name", "label": "name", "reason": "name", "scorer": "span_id", "version": "span_id"}
+"""Each text of a score is redacted as this field of an event is."""
 Evaluator = Annotated[Token, Depends(Allow("content", "admin"))]
 
 
@@ -102,24 +105,25 @@ def add_scores(body: NewScores, caller: Evaluator, server: Server) -> Stored:
     sql = "SELECT tenant_hash, run_id FROM agent_runs WHERE run_id IN {ids:Array(String)}"
     for row in server.store.query(sql, {"ids": list({score.run_id for score in body.scores})}):
         tenants.setdefault(row["run_id"], set()).add(row["tenant_hash"])
+    # A request repeats a few tenants, names and reasons many times.
+    covered = cache(lambda asked: tenant_for(caller, asked, server.directory))
+    clean = cache(partial(_clean, server))
     kept = []
     for score in body.scores:
-        named = tenant_for(caller, score.tenant_hash, server.directory)
+        named = covered(score.tenant_hash)
         owners = [owner for owner in tenants.get(score.run_id, ()) if named is None or owner == named.hash]
         if len(owners) == 1:
-            kept.append(_cleaned(score, owners[0], server))
+            texts = {
+                name: clean(owners[0], like, getattr(score, name)) for name, like in _CLEANED_LIKE.items()
+            }
+            kept.append(Score.model_validate(score.model_dump() | texts | {"tenant_hash": owners[0]}))
     write_scores(server.store, kept)
     remove_if_gone(server, "score_rows", {(score.tenant_hash, score.run_id) for score in kept})
     return Stored(stored=len(kept), skipped=len(body.scores) - len(kept))
 
 
-def _cleaned(score: NewScore, tenant_hash: str, server: Services) -> Score:
-    key, fields = server.keyring.by_hash(tenant_hash), score.model_dump() | {"tenant_hash": tenant_hash}
-    for name in ("name", "label", "reason"):
-        fields[name] = fields[name] and (server.redactor.clean("name", fields[name], key) or "")
-    for name in ("scorer", "version"):
-        fields[name] = fields[name] and (server.redactor.clean("request_id", fields[name], key) or "")
-    return Score.model_validate(fields)
+def _clean(server: Services, tenant_hash: str, field: str, text: str) -> str:
+    return text and (server.redactor.clean(field, text, server.keyring.by_hash(tenant_hash)) or "")
 
 
 def remove_if_gone(server: Services, table: str, runs: set[tuple[str, str]]) -> None:

@@ -1,8 +1,9 @@
 """Oracles on stored runs, and the scores of every source."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
 from hushtrace.cli.output import Row, emit, say, table
 
 app = typer.Typer()
-_SCORES_A_REQUEST = 300
+_REQUEST_BYTES = 240_000
 _FAULTS_SHOWN = 20
 _LABELS = ("pass", "fail", "undecided")
 
@@ -55,10 +56,8 @@ def check(
             scores.append({"tenant_hash": run["tenant_hash"], "run_id": run["run_id"]} | score)
     if not scores:
         raise Failure("No run matches, so nothing was checked")
-    for start in range(0, len(scores) if store else 0, _SCORES_A_REQUEST):
-        api.post(
-            "scores", scores=[_stored(s, oracles.version) for s in scores[start : start + _SCORES_A_REQUEST]]
-        )
+    for portion in _portions(_stored(score, oracles.version) for score in scores if store):
+        api.post("scores", scores=portion)
     emit(scores, json, _report)
     labels = {score["label"] for score in scores}
     raise typer.Exit(1 if "fail" in labels else 3 if "undecided" in labels else 0)
@@ -75,6 +74,19 @@ def _stored(score: dict[str, Any], version: str) -> dict[str, Any]:
     """An undecided verdict is a missing score."""
     label = "" if score["value"] is None else score["label"]
     return score | {"source": "oracle", "version": version, "label": label, "reason": score["reason"][:256]}
+
+
+def _portions(scores: Iterable[Row]) -> Iterator[list[Row]]:
+    """As many scores at a time as one request may hold."""
+    portion: list[Row] = []
+    size = 0
+    for score in scores:
+        portion.append(score)
+        if (size := size + len(dumps(score)) + 2) > _REQUEST_BYTES:
+            yield portion
+            portion, size = [], 0
+    if portion:
+        yield portion
 
 
 def _report(scores: list[Row]) -> None:

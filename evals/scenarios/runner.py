@@ -12,6 +12,7 @@ from copy import deepcopy
 from functools import partial
 from importlib import import_module
 from typing import Any
+from unicodedata import normalize
 
 from hushtrace.evals.calls import Event
 from hushtrace.evals.oracles import Trace, Verdict
@@ -131,5 +132,9 @@ def _output_verdicts(case: Case, output: Any) -> Iterator[Verdict]:
     )
     for key, wanted, fault in ("output_has", True, "lacks"), ("output_lacks", False, "has"):
         for number, part in enumerate(getattr(case, key), 1):
-            passed = (part.casefold() in text.casefold()) == wanted
+            passed = (_folded(part) in _folded(text)) == wanted
             yield Verdict(f"{key}[{number}]", passed, "" if passed else f"the output {fault} this text")
+
+
+def _folded(text: str) -> str:
+    return normalize("NFKC", text).casefold()
