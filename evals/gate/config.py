@@ -3,11 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from hushtrace.evals.files import Strict
 from hushtrace.evals.oracles.suite import Listed
 
+
+def _named(path: Path) -> Path:
+    if not path.name:
+        raise ValueError("must name a file")
+    return path
+
+
+_File = Annotated[Path, AfterValidator(_named)]
 _Paths = Annotated[tuple[Path, ...], Listed]
 _Allowance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -40,12 +48,12 @@ class Cost(Strict):
 
 class Judges(Strict):
     files: _Paths = ()
-    calibrations: Path = Path("calibrations.json")
+    calibrations: _File = Path("calibrations.json")
 
 
 class Config(Strict):
     agent: str
-    baseline: Path = Path("baseline.json")
+    baseline: _File = Path("baseline.json")
     scenarios: Scenarios = Scenarios()
     replay: Replay = Replay()
     privacy: Privacy = Privacy()
