@@ -76,7 +76,7 @@ class Recording(BaseModel):
 
         def nearest(span: str | None) -> str | None:
             seen = set()
-            while span in parents and span not in fixtures and span not in seen:
+            while span and span in parents and span not in fixtures and span not in seen:
                 seen.add(span)
                 span = parents[span]
             return span
