@@ -50,6 +50,9 @@ class Api:
         body = json.dumps({name: value for name, value in fields.items() if value is not None}, default=str)
         return self.request("POST", f"/api/v1/{path}", body.encode(), {"Content-Type": "application/json"})
 
+    def sign_in_link(self) -> str:
+        return self.url + str(self.post("sign-in-links")["path"])
+
     def request(
         self,
         method: str,

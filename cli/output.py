@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
 import typer
+
+from hushtrace.schemas import display
 
 Row = Mapping[str, Any]
 _COLOURS = {
@@ -51,27 +52,11 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]], right: Collect
 
 
 def money(totals: Row) -> str:
-    """Every digit of the cost, and at least the cents."""
-    amount = Decimal(totals["cost_usd"])
-    whole, _, fraction = f"{amount:,f}".partition(".")
-    return _bound(f"${whole}.{fraction.rstrip('0'):0<2}", bool(amount), totals["cost_complete"])
+    return display.money(totals["cost_usd"], totals["cost_complete"])
 
 
 def tokens(totals: Row, field: str) -> str:
-    return _bound(f"{totals[field]:,}", bool(totals[field]), totals["usage_complete"])
-
-
-def _bound(text: str, any_known: bool, complete: bool) -> str:
-    return text if complete else f"≥ {text}" if any_known else "unknown"
-
-
-def duration(milliseconds: float | None) -> str:
-    if milliseconds is None:
-        return "unknown"
-    for unit, size in (("h", 3_600_000), ("min", 60_000), ("s", 1000)):
-        if milliseconds >= size:
-            return f"{milliseconds / size:.1f} {unit}"
-    return f"{milliseconds:.0f} ms" if milliseconds >= 10 else f"{milliseconds:.2g} ms"
+    return display.count(totals[field], totals["usage_complete"])
 
 
 def clock(time: str | None) -> str:

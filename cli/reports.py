@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from hushtrace.cli.output import Row, clock, duration, money, pairs, say, table, tokens
+from hushtrace.cli.output import Row, clock, money, pairs, say, table, tokens
+from hushtrace.schemas.display import duration
 
 _MAX_INDENT = 24
 _SPENT = ("Tokens in", "Tokens out", "Cost")

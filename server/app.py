@@ -40,6 +40,8 @@ from hushtrace.server import (
 from hushtrace.server.metrics import Metrics
 from hushtrace.server.otlp import http as otlp
 from hushtrace.server.services import Services
+from hushtrace.server.web import routes as web
+from hushtrace.server.web import sign_in
 from hushtrace.sinks.store import Store
 
 ROUTERS = (
@@ -66,6 +68,8 @@ ROUTERS = (
     scores.router,
     scenarios.router,
     health.router,
+    sign_in.api,
+    web.router,
 )
 # The framework reads these bodies before it checks the token, so they stay small.
 API_BYTES = 256 * 1024
@@ -87,20 +91,25 @@ def create_app(settings: Settings, store: Store, pipeline: Pipeline | None = Non
     return app
 
 
-async def _invalid(request: Request, error: Exception) -> JSONResponse:
+async def _invalid(request: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
     faults = {}
     for fault in error.errors():
         # An unknown field's name is the caller's text, and a broken body has an offset in that place.
         unnamed = fault["type"] in ("extra_forbidden", "json_invalid")
         faults[fault["loc"][0 if unnamed else -1]] = fault["msg"]
-    return JSONResponse({"detail": "; ".join(f"{field}: {why}" for field, why in faults.items())}, 422)
+    return await _failure(
+        request, HTTPException(422, "; ".join(f"{name}: {why}" for name, why in faults.items()))
+    )
 
 
 async def _failure(request: Request, error: Exception) -> Response:
     failure = failures.describe(error)
     if request.scope["path"] in otlp.PATHS:
         return otlp.failure_reply(request, failure)
+    from_browser = "text/html" in request.headers.get("accept", "") or "hx-request" in request.headers
+    if from_browser and not request.scope["path"].startswith(("/api/", "/v1/")):
+        return sign_in.failure_page(request, failure)
     return JSONResponse({"detail": failure.detail}, failure.status_code, failure.headers)
 
 
@@ -118,7 +127,7 @@ class _Boundary:
 
         async def measured(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update({"Cache-Control": "no-store"})
+                MutableHeaders(scope=message).setdefault("Cache-Control", "no-store")
                 route = getattr(scope.get("route"), "name", "unknown")
                 self._metrics.requests.labels(route, message["status"]).observe(time.perf_counter() - started)
             await send(message)

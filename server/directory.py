@@ -102,7 +102,13 @@ class Directory:
             return self._root[digest]
         if digest not in self._tokens and self._shared and _SECRET.fullmatch(secret):
             await self._next_read()
-        token = self._tokens.get(digest)
+        return self._live(self._tokens.get(digest))
+
+    def by_id(self, id: str) -> Token | None:
+        known = (*self._root.values(), *self._tokens.values())
+        return self._live(next((token for token in known if token.id == id), None))
+
+    def _live(self, token: Token | None) -> Token | None:
         if token is None or token.id in self._revoked:
             return None
         return None if token.expires_at and token.expires_at <= datetime.now(UTC) else token

@@ -26,6 +26,7 @@ from hushtrace.server.eraser import Eraser
 from hushtrace.server.metrics import Metrics
 from hushtrace.server.quotas import QuotaWatch
 from hushtrace.server.schedule import Schedule
+from hushtrace.server.web.sessions import Sessions
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.exports import Exports
 from hushtrace.sinks.store import Store
@@ -42,6 +43,7 @@ class Services:
         self.control = Control(store)
         self.keys = Keys(store, self.keyring, settings)
         self.directory = Directory(self.control, self.keyring, settings)
+        self.sessions = Sessions(self.control, self.directory, settings.secret("token"))
         self.budget = Budget()
         self.metrics = Metrics(self.budget)
         self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)

@@ -44,6 +44,12 @@ class Control:
             found[row["kind"]][row["key"]] = json.loads(row["value"])
         return found
 
+    def get(self, kind: str, key: str) -> dict[str, Any]:
+        """One value, which is empty if there is none."""
+        sql = "SELECT value FROM control WHERE kind = {kind:String} AND key = {key:String} ORDER BY version DESC"
+        rows = self._store.query(sql, {"kind": kind, "key": key})
+        return dict(json.loads(rows[0]["value"])) if rows else {}
+
     def audit(self, actor: str, action: str, tenant_hash: str | None, **detail: Any) -> None:
         """Record an action before taking it, so that none goes unrecorded."""
         row = {

@@ -8,7 +8,8 @@ import typer
 
 from hushtrace.cli.api import Api, Failure
 from hushtrace.cli.options import Json, Since, Tenant, Until
-from hushtrace.cli.output import Row, duration, emit, say, table
+from hushtrace.cli.output import Row, emit, say, table
+from hushtrace.schemas.display import duration
 
 app = typer.Typer()
 

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from hushtrace.cli.api import load_settings
-from hushtrace.cli.output import say
+from hushtrace.cli.api import Api, load_settings
+from hushtrace.cli.options import Json
+from hushtrace.cli.output import emit, say
 
 app = typer.Typer()
 
@@ -21,18 +22,26 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    """Run the server: gateway and API."""
+    """Run the server: gateway, API and web pages."""
     from hushtrace import server
 
     settings = load_settings()
     store = "ClickHouse" if settings.clickhouse else settings.data
-    server.serve(
-        settings,
-        host,
-        port,
-        ready=lambda url: say(f"Hushtrace is at {url}, with its data in {store}"),
-        grpc_port=grpc_port,
-    )
+
+    def ready(url: str) -> None:
+        say(f"Hushtrace is at {url}, with its data in {store}")
+        # What a shared server prints ends up in logs that others read.
+        if host in ("127.0.0.1", "::1", "localhost"):
+            link = Api(url, load_settings().secret("token")).sign_in_link()
+            say(f"This link signs you in, once: {link}")
+
+    server.serve(settings, host, port, ready, grpc_port)
+
+
+@app.command("open")
+def open_pages(json: Json = False) -> None:
+    """Print a link that signs a browser in, once, with the rights of your token."""
+    emit({"url": Api.configured().sign_in_link()}, json, lambda link: say(link["url"]))
 
 
 @app.command()

@@ -147,9 +147,9 @@ class Retention:
         return own
 
     def _spent_control(self) -> Table:
-        """What was sent to the webhook, and the episodes of alerts that were changed or deleted."""
+        """What was sent to the webhook, sign-ins, and the episodes of alerts that are no more."""
         alerts = Control(self._store).read("alert")["alert"].values()
         live = literal([KAFKA_LAG, *(alert["revision"] for alert in alerts if alert)])
-        where = f"kind = 'webhook' OR kind = 'episode' AND key NOT IN {live}"
+        where = f"kind IN ('webhook', 'session') OR kind = 'episode' AND key NOT IN {live}"
         time = "fromUnixTimestamp64Nano(toInt64(version))"
         return Table(self._store, "control", time=time, tenant="''", run="''", where=where)

@@ -10,6 +10,7 @@ from fastapi.routing import iter_route_contexts
 
 from hushtrace.server import app
 from hushtrace.server.access import ROLES, Allow, public
+from hushtrace.server.web import routes as web
 from tests.server.calls import bearer, event, lines, run_ids, send, unique
 
 READERS = {"viewer", "reviewer", "content", "admin"}
@@ -102,6 +103,7 @@ POLICY = {
     "GET /api/v1/scenarios/{set_name}": (READERS, True),
     "POST /api/v1/scenarios": ({"content", "admin"}, True),
     "POST /api/v1/scenarios/promote/{run_id:path}": ({"content"}, True),
+    "POST /api/v1/sign-in-links": (READERS, True),
     "GET /api/v1/audit": ({"admin"}, True),
 }
 
@@ -112,7 +114,9 @@ def route_table():
     return {f"{method} {route.path}": route for route in routes for method in route.methods or ["ANY"]}
 
 
-ROUTES = route_table()
+# The pages take a session in place of a token, and have a table of their own.
+PAGES = {f"{method} {r.path}" for r in iter_route_contexts(web.router.routes) for method in r.methods}
+ROUTES = {name: route for name, route in route_table().items() if name not in PAGES}
 
 
 def declares_a_rule(dependant):

@@ -1,0 +1,1 @@
+"""The web pages: rendered here, over the same queries as the API."""
