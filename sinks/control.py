@@ -46,7 +46,7 @@ class Control:
 
     def get(self, kind: str, key: str) -> dict[str, Any]:
         """One value, which is empty if there is none."""
-        sql = "SELECT value FROM control WHERE kind = {kind:String} AND key = {key:String} ORDER BY version DESC"
+        sql = "SELECT value FROM control FINAL WHERE kind = {kind:String} AND key = {key:String}"
         rows = self._store.query(sql, {"kind": kind, "key": key})
         return dict(json.loads(rows[0]["value"])) if rows else {}
 
