@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,9 @@ from hushtrace.cli import scoring
 from hushtrace.cli.api import Api, Failure, segment
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
 from hushtrace.cli.output import Row, emit, say, table
+
+if TYPE_CHECKING:
+    from hushtrace.evals.oracles import Oracles
 
 app = typer.Typer()
 _REQUEST_BYTES = 240_000
@@ -38,7 +41,7 @@ def check(
     json: Json = False,
 ) -> None:
     """Check stored runs. Exits 1 if an oracle fails, else 3 if one is undecided."""
-    from hushtrace.evals.oracles import Oracles, Trace
+    from hushtrace.evals.oracles import Oracles
 
     if runs and (profile or since or until):
         raise Failure("Name runs, or choose them by --profile, --since and --until, but not both")
@@ -46,24 +49,36 @@ def check(
     if runs:
         found = (api.get(f"traces/{segment(run)}", tenant=tenant) for run in dict.fromkeys(runs))
     else:
-        found = (run for run in _every(api, profile=profile, tenant=tenant, since=since, until=until))
-    scores: list[dict[str, Any]] = []
-    for run in found:
-        trace = Trace(run["run_id"], run["events"], run["stored"])
-        for verdict in oracles.check(trace):
-            value = None if verdict.passed is None else float(verdict.passed)
-            score = {"name": verdict.name, "label": verdict.label, "value": value, "reason": verdict.reason}
-            scores.append({"tenant_hash": run["tenant_hash"], "run_id": run["run_id"]} | score)
+        found = (run for run in every_trace(api, profile=profile, tenant=tenant, since=since, until=until))
+    scores = check_runs(oracles, found)
     if not scores:
         raise Failure("No run matches, so nothing was checked")
-    for portion in _portions(_stored(score, oracles.version) for score in scores if store):
-        api.post("scores", scores=portion)
+    if store:
+        store_verdicts(api, scores, oracles.version)
     emit(scores, json, _report)
     labels = {score["label"] for score in scores}
     raise typer.Exit(1 if "fail" in labels else 3 if "undecided" in labels else 0)
 
 
-def _every(api: Api, **query: Any) -> Iterator[Row]:
+def check_runs(oracles: "Oracles", runs: Iterable[Row]) -> list[dict[str, Any]]:
+    from hushtrace.evals.oracles import Trace
+
+    scores: list[dict[str, Any]] = []
+    for run in runs:
+        trace = Trace(run["run_id"], run["events"], run["stored"])
+        for verdict in oracles.check(trace):
+            value = None if verdict.passed is None else float(verdict.passed)
+            score = {"name": verdict.name, "label": verdict.label, "value": value, "reason": verdict.reason}
+            scores.append({"tenant_hash": run["tenant_hash"], "run_id": run["run_id"]} | score)
+    return scores
+
+
+def store_verdicts(api: Api, scores: list[dict[str, Any]], version: str) -> None:
+    for portion in _portions(_stored(score, version) for score in scores):
+        api.post("scores", scores=portion)
+
+
+def every_trace(api: Api, **query: Any) -> Iterator[Row]:
     after = ""
     while page := api.get("traces", after=after, **query):
         yield from page

@@ -37,22 +37,26 @@ def demo(
 ) -> None:
     """Try Hushtrace on simulated data, apart from your own."""
     say(
-        "Hushtrace demo. The data is simulated: a scripted support agent, recorded by the real SDK.",
+        "Hushtrace demo. The data is simulated: scripted agents and reviewers, through the real SDK and API.",
         bold=True,
     )
     from hushtrace import server
+    from hushtrace.cli.example import staff
     from hushtrace.schemas.settings import Settings
 
     def ready(url: str) -> None:
         _record(settings.model_copy(update={"url": url}))
-        _report(Api(url, settings.secret("token")))
+        api = Api(url, settings.secret("token"))
+        _report(api)
         if not serve:
             raise _Finished
-        _invite(url, settings.data)
+        _invite(api, settings.data)
+        staff.work(api)
+        say("The simulated team has now reviewed, judged, reconciled and erased.", dim=True)
 
     with TemporaryDirectory(prefix="hushtrace-demo-") as folder:
         # Unlike `Settings.load`, this reads nothing from the environment or the user's data folder.
-        settings = Settings.model_validate({"data": folder}).with_secrets()
+        settings = Settings.model_validate({"data": folder, "capture": "fixture"}).with_secrets()
         try:
             server.serve(settings, _HOST, port if port is not None else _usual_port() if serve else 0, ready)
         except _Finished:
@@ -68,12 +72,13 @@ def _usual_port() -> int:
 
 
 def _record(settings: "Settings") -> None:
-    from hushtrace.cli.example_agent import record_week
+    from hushtrace.cli.example import traffic
     from hushtrace.producers import Producer
 
-    with Producer(settings) as producer:
-        record_week(producer)
-        if not producer.flush(timeout=60):
+    plain = settings.model_copy(update={"capture": "metadata"})
+    with Producer(plain) as producer, Producer(settings) as with_content:
+        traffic.record(producer, with_content)
+        if not (producer.flush(timeout=60) and with_content.flush(timeout=60)):
             raise Failure("The demo's server did not store the example's events")
 
 
@@ -84,11 +89,11 @@ def _report(api: Api) -> None:
     delegator = next(run["parent_run_id"] for run in runs if run["parent_run_id"])
     _heading("Where did one run's time and money go?", f"show {delegator}")
     reports.run(api.get(f"runs/{delegator}"))
-    _heading("What went wrong?", "findings")
-    reports.findings(api.get("findings"))
-    for by in ("release,model", "tenant"):
-        _heading(f"What did it cost, by {by.replace(',', ' and ')}?", f"costs --by {by}")
-        reports.costs(api.get("costs", by=by), by.split(","))
+    _heading("What went wrong?", "findings --limit 4")
+    reports.findings(api.get("findings", limit=4))
+    for by in ("release", "tenant"):
+        _heading(f"What did it cost, by {by}?", f"costs --by {by}")
+        reports.costs(api.get("costs", by=by), [by])
 
 
 def _heading(question: str, command: str) -> None:
@@ -97,15 +102,19 @@ def _heading(question: str, command: str) -> None:
     say(f"  $ hushtrace {command}", dim=True)
 
 
-def _invite(url: str, folder: Path) -> None:
-    line = f"export HUSHTRACE_URL={url} HUSHTRACE_DATA={shlex.quote(str(folder))}"
+def _invite(api: Api, folder: Path) -> None:
+    line = f"export HUSHTRACE_URL={api.url} HUSHTRACE_DATA={shlex.quote(str(folder))}"
     # `make demo` runs from a virtual environment that the user has not activated.
     if not shutil.which("hushtrace"):
         line += f' PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"'
     if overrides := [name for name in _OVERRIDES if name in os.environ]:
         line += f"; unset {' '.join(overrides)}"
     say()
-    say(f"The demo is up at {url}. To point the CLI and the SDK at it, paste this in another terminal:")
+    say("Open this link to see it all. It signs you in once:")
+    say()
+    say(f"  {api.sign_in_link()}", bold=True)
+    say()
+    say("To point the CLI and the SDK at the demo, paste this in another terminal:")
     say()
     say(f"  {line}", bold=True)
     say()

@@ -1,0 +1,1 @@
+"""The demo's simulated fortnight: an agent, its traffic, and the people who look after it."""
