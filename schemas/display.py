@@ -1,6 +1,6 @@
 """Figures as people read them, in a terminal or on a page. What is unknown never reads as zero."""
 
-from decimal import Decimal
+from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
 
 
 def money(amount: Decimal | str | None, complete: bool = True) -> str:
@@ -9,6 +9,14 @@ def money(amount: Decimal | str | None, complete: bool = True) -> str:
         return "unknown"
     whole, _, fraction = f"{Decimal(amount):,f}".partition(".")
     return _bound(f"${whole}.{fraction.rstrip('0'):0<2}", bool(Decimal(amount)), complete)
+
+
+def dollars(amount: Decimal | int | None, complete: bool = True) -> str:
+    """A sum or a mean: to the cent or, below a dollar, to four figures. A lower bound is never rounded up."""
+    if amount is None:
+        return "unknown"
+    digits = Decimal(amount).adjusted() + 3 if abs(amount) >= 1 else 4
+    return money(Context(digits, ROUND_HALF_UP if complete else ROUND_DOWN).create_decimal(amount), complete)
 
 
 def count(number: int | None, complete: bool = True) -> str:

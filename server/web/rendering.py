@@ -22,7 +22,7 @@ def _clock(time: datetime | None) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}" if time else ""
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     """Neither a rare thing nor a nearly certain one is rounded to never or always."""
     if share is None:
         return "unknown"
@@ -38,7 +38,12 @@ templates = Environment(
     auto_reload=False,
 )
 templates.filters.update(
-    money=display.money, count=display.count, duration=display.duration, clock=_clock, percent=_percent
+    money=display.money,
+    dollars=display.dollars,
+    count=display.count,
+    duration=display.duration,
+    clock=_clock,
+    percent=percent,
 )
 
 

@@ -1,0 +1,83 @@
+"""Figures over time, as charts.html lays them out and charts.js draws them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple, Self
+
+from hushtrace.queries import Scope
+from hushtrace.queries.overview import first_run_at
+from hushtrace.queries.results import Cost
+from hushtrace.schemas import display
+from hushtrace.sinks.store import Store
+
+MOST_BUCKETS = 75
+STEPS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
+"""The dimensions of time that health and costs share, finest first."""
+
+
+class Cell(NamedTuple):
+    value: float | Decimal | None
+    """None is drawn as a gap."""
+    text: str
+    complete: bool = True
+
+
+class Bucket(NamedTuple):
+    start: datetime
+    since: datetime
+    until: datetime
+    """With `since`, the part of the bucket that is in the scope."""
+    cells: list[Cell]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A period, cut into buckets that suit its length."""
+
+    scope: Scope
+    since: datetime
+    until: datetime
+
+    @classmethod
+    def of(cls, store: Store, scope: Scope) -> Self:
+        until = scope.until or datetime.now(UTC)
+        return cls(scope, scope.since or first_run_at(store, scope) or until, until)
+
+    @property
+    def by(self) -> str:
+        fitting = (name for name, step in STEPS.items() if self.until - self.since <= MOST_BUCKETS * step)
+        return next(fitting, "day")
+
+    @property
+    def step(self) -> timedelta:
+        return STEPS[self.by]
+
+    def buckets(self, groups: Iterable[Any], cells: Callable[[Any], list[Cell]]) -> list[Bucket]:
+        """Of groups that were read by `by`, in order of time. An empty bucket has no group, and stays out."""
+        found = []
+        for group in groups:
+            start = datetime.fromisoformat(getattr(group, self.by)).replace(tzinfo=UTC)
+            end = start + self.step
+            since, until = max(start, self.scope.since or start), min(end, self.scope.until or end)
+            found.append(Bucket(start, since, until, cells(group)))
+        return sorted(found, key=lambda bucket: bucket.start)
+
+
+def spend(group: Cost) -> list[Cell]:
+    text = display.dollars(group.cost_usd, group.cost_complete)
+    return [_total(group.cost_usd, text, group.cost_complete), counted(group.model_calls)]
+
+
+def tokens(group: Cost) -> list[Cell]:
+    amounts = (group.input_tokens + group.output_tokens, group.input_tokens, group.output_tokens)
+    return [counted(amount, group.usage_complete) for amount in amounts]
+
+
+def counted(number: int, complete: bool = True) -> Cell:
+    return _total(number, display.count(number, complete), complete)
+
+
+def _total(amount: int | Decimal, text: str, complete: bool) -> Cell:
+    return Cell(amount if amount or complete else None, text, complete)
