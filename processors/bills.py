@@ -1,6 +1,5 @@
 """What an event says about the cost of its call, and the price that follows."""
 
-import re
 from collections.abc import Iterator
 from decimal import Context, Decimal
 from typing import NamedTuple
@@ -10,16 +9,9 @@ import pyarrow.compute as pc
 
 from hushtrace.pricing.prices import Prices, Quote
 from hushtrace.pricing.rates import Tokens
+from hushtrace.pricing.refusals import REFUSAL
 from hushtrace.sinks.columns import MONEY, MONEY_STEP, Units, column, rows
 
-_REFUSAL = re.compile(
-    r"(http_?)?(40[0134]|429)|(bad_?request|invalid_?request|invalid_?argument|authentication|unauthenticated"
-    r"|unauthorized|forbidden|permission_?denied|access_?denied|(resource|model)?_?not_?found|throttling"
-    r"|rate_?limit(ed|_?exceeded)?|too_?many_?requests|resource_?exhausted|context_?(length|window)_?exceeded"
-    r")(_?error|exception)?|validationexception|permission_error|insufficient_quota|invalid_api_key",
-    re.IGNORECASE,
-)
-"""How providers and their clients name 400, 401, 403, 404 and 429, for which nothing is billed."""
 _NO_TOKENS, _UNKNOWN, _FREE = Tokens(), Quote(), Quote(Decimal(0), "provider")
 _STORED = Context(prec=MONEY.precision)
 _LARGEST = Decimal(10**12)
@@ -64,7 +56,7 @@ def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
             status, quote, known = statuses[row].as_py(), _UNKNOWN, False
             if is_tool and status in ("ok", "error"):
                 quote, known = _storable(prices.quote_tool(tool, start)), True
-            elif status == "error" and not response_id and _REFUSAL.fullmatch(errors[row].as_py()):
+            elif status == "error" and not response_id and REFUSAL.fullmatch(errors[row].as_py()):
                 quote, known = _FREE, True
             yield Bill(tool or model, provider, response_id, 0, known, _NO_TOKENS, (), tier, quote)
             continue
