@@ -10,7 +10,7 @@ from hushtrace.privacy.redaction import Redactor
 from hushtrace.processors import dropping, reprice
 from hushtrace.processors.batch import Batch
 from hushtrace.processors.bills import mark_priced_tools
-from hushtrace.processors.feedback import divert_feedback
+from hushtrace.processors.feedback import split_feedback, store_feedback
 from hushtrace.processors.fold import fold, run_keys
 from hushtrace.processors.intake import Intake
 from hushtrace.processors.ledger import Selection
@@ -60,8 +60,10 @@ class Pipeline:
             # No event is stored while an earlier write is unfinished, since `recover` finds only the last.
             if self._unsure:
                 self._write_events(Batch())
-            batch = divert_feedback(batch, self.store, self.tombstones, self._redactor, self.keyring)
+            batch, feedback = split_feedback(batch)
             new = self._write_events(batch) if batch else 0
+            if feedback:
+                store_feedback(feedback, self.store, self.tombstones, self._redactor, self.keyring)
             self.store.insert("dead_letters", row_table(batch.refusals))
         return new
 
