@@ -86,7 +86,10 @@ class QuotaWatch:
 
     def stored(self) -> list[Quota]:
         rules = self._services.control.read("rule")["rule"]
-        return [Quota(**rule) for _, rule in sorted(rules.items()) if rule.get("type") == "quota"]
+        quotas = {key: Quota(**rule) for key, rule in sorted(rules.items()) if rule.get("type") == "quota"}
+        personal = any(quota.subject not in ("", "*") for quota in quotas.values())
+        erased = self._services.control.erased("rule") if personal else ()
+        return [quota for key, quota in quotas.items() if key not in erased]
 
     async def standing(self) -> Standing:
         """The latest reading, which stays in force through an outage."""

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tombstones import erased_mentions, micros
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,11 @@ class Control:
     def audit_log(
         self, tenant_hash: str | None, since: datetime | None, until: datetime | None, limit: int
     ) -> list[AuditEntry]:
-        """The newest entries first."""
+        """The newest entries first, without a run or subject whose erasure was requested."""
         rows = self._store.query(
-            """SELECT time, id, actor, action, tenant_hash, detail FROM audit_log FINAL
+            """SELECT time, id, actor, action, tenant_hash, detail,
+                (tenant_hash, JSONExtractString(detail, 'run_id')) IN (SELECT * FROM hidden_runs) AS hidden
+            FROM audit_log FINAL
             WHERE ({tenant:String} = '' OR tenant_hash = {tenant:String})
               AND toUnixTimestamp64Micro(time) >= {since:Int64}
               AND toUnixTimestamp64Micro(time) < {until:Int64}
@@ -79,4 +82,27 @@ class Control:
                 "limit": limit,
             },
         )
-        return [AuditEntry(**row | {"detail": json.loads(row["detail"])}) for row in rows]
+        hidden = {row["id"] for row in rows if row.pop("hidden")}
+        entries = [AuditEntry(**row | {"detail": json.loads(row["detail"])}) for row in rows]
+        named = {
+            entry.id: (entry.tenant_hash, subject, micros(entry.time))
+            for entry in entries
+            if (subject := entry.detail.get("subject_hash"))
+        }
+        erased = erased_mentions(self._store, named.values())
+        for entry in entries:
+            if entry.id in hidden or named.get(entry.id) in erased:
+                entry.detail.pop("run_id", None)
+                entry.detail.pop("subject_hash", None)
+                entry.detail["erased"] = True
+        return entries
+
+    def erased(self, kind: str) -> set[str]:
+        """The keys of the values that name a subject whose erasure was requested."""
+        sql = """SELECT key, intDiv(version, 1000) AS time, JSONExtractString(value, 'tenant_hash') AS tenant,
+                JSONExtractString(value, 'subject') AS subject
+            FROM control FINAL WHERE kind = {kind:String} AND subject NOT IN ('', '*')"""
+        rows = self._store.query(sql, {"kind": kind})
+        named = {row["key"]: (row["tenant"], row["subject"], row["time"]) for row in rows}
+        erased = erased_mentions(self._store, named.values())
+        return {key for key, mention in named.items() if mention in erased}

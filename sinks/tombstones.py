@@ -11,6 +11,8 @@ from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.store import Store
 
 Kind = Literal["subject", "run", "tenant", "retention"]
+Mention = tuple[str, str, int]
+"""A tenant, a subject's pseudonym, and the microsecond at which a row that names them was written."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -59,6 +61,22 @@ def hide(store: Store, runs: Iterable[tuple[str, str, str]]) -> None:
 def stored_tombstones(store: Store, condition: str = "1", **parameters: object) -> list[Tombstone]:
     sql = f"SELECT {', '.join(Tombstone._fields)} FROM tombstone_rows FINAL WHERE {condition}"
     return [Tombstone(**row) for row in store.query(sql, parameters)]
+
+
+def erased_mentions(store: Store, mentions: Collection[Mention]) -> set[Mention]:
+    """Those that an erasure of their subject or tenant covers, whether or not it has removed them yet."""
+    if not mentions:
+        return set()
+    condition = "kind IN ('subject', 'tenant') AND target IN {targets:Array(String)}"
+    cutoffs: dict[tuple[str, str], int] = {}
+    for found in stored_tombstones(store, condition, targets=["", *{mention[1] for mention in mentions}]):
+        key = found.tenant_hash, found.target
+        cutoffs[key] = max(cutoffs.get(key, 0), micros(found.cutoff))
+    return {
+        (tenant, subject, time)
+        for tenant, subject, time in mentions
+        if time <= max(cutoffs.get((tenant, subject), 0), cutoffs.get((tenant, ""), 0))
+    }
 
 
 class Journal:

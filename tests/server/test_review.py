@@ -132,3 +132,34 @@ def test_feedback_goes_with_its_subject_and_does_not_come_back(server, producer,
     eventually(lambda: not server.sql(stored))
     producer.feedback(run.run_id, "stars", 2, tenant=tenant)
     assert producer.flush() and not server.sql(stored)
+
+
+def test_after_a_tenants_erasure_only_its_new_runs_take_feedback(server, producer, tenant):
+    old = record(producer, tenant)
+    server.http.post("/api/v1/erasures", json={"everything": True, "tenant": tenant}).raise_for_status()
+    eventually(lambda: not server.sql(f"SELECT 1 FROM run_rows WHERE run_id = '{old.run_id}'"))
+    old.feedback("stars", 1)
+    with producer.run("support", tenant=tenant) as new:
+        new.feedback("stars", 5)
+    assert producer.flush() and scores(server, new.run_id)
+    assert not server.sql(f"SELECT name FROM score_rows WHERE run_id = '{old.run_id}'")
+
+
+@pytest.mark.parametrize("whom", [{"subjects": ["someone"]}, {"everything": True}])
+def test_a_held_erasure_hides_the_run_in_the_audit_log_and_the_subjects_quota(server, producer, tenant, whom):
+    def post(route, **body):
+        return server.http.post(f"/api/v1/{route}", json=body).raise_for_status().json()
+
+    def shown():
+        return json.dumps([server.get(route, tenant=tenant) for route in ("audit", "quotas")])
+
+    run = record(producer, tenant, subject="someone")
+    quota = {"tenant": tenant, "subject": "someone", "period": "day", "measure": "tokens", "limit": 9}
+    pseudonym = post("quotas", **quota)["subject"]
+    post(f"labels/{run.run_id}", label="yes")
+    post("holds", tenant=tenant, reason="case 1")
+    assert run.run_id in shown() and pseudonym in shown()
+    post("erasures", tenant=tenant, **whom)
+    assert run.run_id not in shown() and pseudonym not in shown()
+    post("quotas", **quota)
+    assert len(server.get("quotas", tenant=tenant)) == 1
