@@ -6,7 +6,6 @@ from typing import Any
 from hushtrace.queries.calibrations import calibrations
 from hushtrace.queries.scope import Scope
 from hushtrace.schemas.calibrations import Standing, standing
-from hushtrace.sinks.removal import literal
 from hushtrace.sinks.scores import Score, Source
 from hushtrace.sinks.store import Store
 
@@ -19,15 +18,11 @@ class ShownScore(Score):
 def visible_scores(scope: Scope, reviewer: str | None) -> str:
     """A subquery, to run with the scope's parameters. Every read of judges' scores goes through it.
 
-    `reviewer` is the id of a token of that role. It sees a judge's score of a run under a rubric only once
-    it has labelled that run under that rubric itself.
+    `reviewer` is the id of a token of that role. It sees none, even of a run that it has labelled,
+    since it can replace its label, and is asked again when the rubric changes.
     """
     rows = scope.rows("scores", "time")
-    if reviewer is None:
-        return rows
-    labelled = f"""SELECT tenant_hash, run_id, name FROM {scope.rows("scores")}
-        WHERE source = 'human' AND scorer = {literal(reviewer)} AND (label != '' OR value IS NOT NULL)"""
-    return f"(SELECT * FROM {rows} WHERE source != 'judge' OR (tenant_hash, run_id, name) IN ({labelled}))"
+    return rows if reviewer is None else f"(SELECT * FROM {rows} WHERE source != 'judge')"
 
 
 def scores(

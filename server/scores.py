@@ -92,7 +92,7 @@ def list_scores(
     name: str | None = None,
     limit: Limit = 50,
 ) -> list[scores.ShownScore]:
-    """The newest scores. A reviewer sees a judge's only for a run and rubric that it has labelled."""
+    """The newest scores. A reviewer never sees a judge's."""
     if run is not None and (found := server.queries.run(scope, run)):
         run = found.run_id
     return scores.scores(server.store, scope, reviewer, run, source, name, limit)

@@ -71,13 +71,13 @@ def test_only_the_content_role_gets_excerpts(site):
     assert "excerpt" not in site.get(f"traces/{run_id}").text
 
 
-def test_a_reviewer_sees_a_judge_only_after_its_own_label(site):
+def test_a_reviewer_never_sees_a_judge_as_it_could_change_its_label(site):
     run_id, me, other = record(site, release="1"), site.token("reviewer"), site.token("reviewer")
     run = {"run_id": run_id, "tenant_hash": site.get(f"runs/{run_id}").json()["tenant_hash"], "label": "yes"}
     judged = [Score(**run, source="judge", name=name) for name in ("done", "polite")]
     write_scores(site.store, [*judged, Score(**run, source="human", name="done", scorer=me["id"])])
-    for token, expected in (me, ["done"]), (other, []):
-        assert [s["name"] for s in site.cli("scores", "--source", "judge", token=token)[1]] == expected
+    for token, expected in (me, []), (other, []), (site.content, ["done", "polite"]):
+        assert sorted(s["name"] for s in site.cli("scores", "--source", "judge", token=token)[1]) == expected
 
 
 def test_a_promoted_case_is_scrubbed_audited_and_answered_from_its_recording(site):
