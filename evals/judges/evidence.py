@@ -27,8 +27,14 @@ _OBSERVED = {
     "checks": (("check_evaluated",), ("rule", "verdict", "reason")),
 }
 _THOUGHT_KEY = re.compile(r"(?i)reasoning.*|thinking.*|thoughts?|scratchpad|chain.?of.?thought")
+_TAG = r"(?:think(?:ing)?|thoughts?|reasoning|scratchpad)"
+_BLOCK = re.compile(
+    rf"<{_TAG}>.*?(?:</{_TAG}>|\Z)|(?-i:\[THINK\]).*?(?:\[/THINK\]|\Z)"
+    r"|<\|channel\|>analysis.*?(?:<\|end\|>|\Z)",
+    re.DOTALL | re.IGNORECASE,
+)
 # Some chat templates open the block in the prompt, so the reply only closes it.
-_UNOPENED = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
+_UNOPENED = re.compile(rf"\A.*</{_TAG}>", re.DOTALL | re.IGNORECASE)
 
 
 def content_of(fixtures: Iterable[Fixture]) -> dict[str, Any]:
@@ -75,12 +81,15 @@ def _visible(value: Any) -> Any:
 
 def _thoughtless(value: Any) -> Any:
     if isinstance(value, dict):
+        if value.get("part_kind") == "thinking":
+            return "[reasoning]"
         return {key: _thoughtless(item) for key, item in value.items() if not _THOUGHT_KEY.fullmatch(key)}
     if isinstance(value, list):
         return list(map(_thoughtless, value))
     if not isinstance(value, str):
         return value
-    if value.lstrip().startswith(("{", "[")):
+    unfenced = value.strip().strip("`").removeprefix("json").lstrip()
+    if unfenced.startswith(("{", "[")):
         with suppress(ValueError):
-            return _visible(json.loads(value))
-    return _UNOPENED.sub("[reasoning]", value)
+            return _visible(json.loads(unfenced))
+    return _UNOPENED.sub("[reasoning]", _BLOCK.sub("[reasoning]", value))
