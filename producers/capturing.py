@@ -78,6 +78,12 @@ class Captured:
     def events(self, kind: str | None = None) -> list[dict[str, Any]]:
         return [event for event in map(orjson.loads, self.lines()) if kind in (None, event["event"])]
 
+    @property
+    def invalid_values(self) -> int:
+        """How many values were left out of the events, as in `Producer.stats()`."""
+        self.lines()
+        return sum(stand_in._values.invalid for stand_in in list(self._stand_ins.values()))
+
     def fixtures(self) -> list[Fixture]:
         """Every run and call with its values, as the vault would give them, whatever the capture level."""
         return joined(Fixture(**orjson.loads(line)["part"]) for line in self._fixtures.read())

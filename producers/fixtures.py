@@ -90,7 +90,8 @@ class Fixtures:
                 with suppress(Exception):
                     kept[name] = self.clean(value, span.run._key)
         omitted = {n: v if isinstance(v, str) else "unreadable" for n, v in values.items() if n not in kept}
-        span.run._values.invalid += sum(reason != "streamed" for reason in omitted.values())
+        if span.run._producer._settings.capture == "fixture":
+            span.run._values.invalid += sum(reason != "streamed" for reason in omitted.values())
         return kept | {"omitted": omitted}
 
 

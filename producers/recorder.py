@@ -57,7 +57,8 @@ class Recorder:
 
     def run(self, name: str, **options: Unpack[RunOptions]) -> Run:
         """A run, for `with`, `async with` or as a decorator. Inside another run, it is a sub-agent."""
-        self._values.invalid += len(options.keys() - RunOptions.__optional_keys__)
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            self._acting()._values.invalid += len(unknown)
         return Run(self, name, options)
 
     def _acting(self) -> "Recorder":

@@ -20,6 +20,11 @@ Moment = datetime | float | str
 UNNAMED = "unnamed"
 _REMEMBERED = 1024
 _LAST_SECOND = 2**32 - 1
+_EXCERPTS = {
+    field: spec.privacy
+    for field, spec in FIELDS.items()
+    if spec.type is str and spec.privacy in (Privacy.CONTENT, Privacy.REASONING)
+}
 
 
 @cache
@@ -37,6 +42,9 @@ class Values:
         self.keeps_fixtures = False
         """Set by a producer that has somewhere to send them."""
         self.invalid = 0
+        """An excerpt that is empty, or that the capture level does not keep, is no invalid value."""
+        kept = {Privacy.CONTENT: redactor.keeps_content, Privacy.REASONING: redactor.keeps_reasoning}
+        self._unwanted = {field for field, privacy in _EXCERPTS.items() if not kept[privacy]}
         # Names and codes repeat, and scrubbing one costs more than the rest of a span.
         self._harmless: dict[str, set[str]] = {
             field: set() for field, spec in FIELDS.items() if spec.privacy in (Privacy.NAME, Privacy.CODE)
@@ -52,6 +60,8 @@ class Values:
         if harmless and value in harmless:
             return value
         try:
+            if field in self._unwanted or (field in _EXCERPTS and not (value := str(value))):
+                return None
             cleaned = self._clean(field, value, key)
         except Exception:
             cleaned = None
@@ -79,7 +89,7 @@ class Values:
             return self._redactor.clean(field, _validator(field)(value), key)
         if spec.type is str:
             text = str(value)
-            if spec.privacy in (Privacy.CONTENT, Privacy.REASONING):
+            if field in _EXCERPTS:
                 text = without_media(text)
             return self._redactor.clean(field, text, key) if text else None
         if not isinstance(value, Mapping):

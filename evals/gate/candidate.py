@@ -11,8 +11,7 @@ from hushtrace.evals.gate.config import Config
 from hushtrace.evals.gate.shapes import reliable
 from hushtrace.evals.gate.statistics import Tally
 from hushtrace.evals.scenarios import Case, ScenarioSet, Trial, load_agent, run_scenarios
-from hushtrace.producers.recorder import Recorder
-from hushtrace.producers.testing import Captured, capture
+from hushtrace.producers.testing import capture
 from hushtrace.schemas.events import SCHEMA_VERSION
 
 
@@ -26,21 +25,13 @@ class Candidate:
                 if (name := f"{found.name}/{case.id}") in self.cases:
                     raise FileError(f"Two scenario sets have the case {name}; give them different names")
                 self.cases[name] = case.model_copy(update={"oracles": found.oracles.under(case.oracles)})
-        self.captures: dict[str, list[Captured]] = {name: [] for name in self.cases}
-        """All that each of a case's trials recorded, in order."""
         self._further: list[tuple[str, Trial]] = []
         with capture():
             self.agent = load_agent(config.agent)
 
     def run(self, name: str, repeats: int, **changes: Any) -> list[Trial]:
         alone = ScenarioSet(name="gate", version=None, cases=[self.cases[name].model_copy(update=changes)])
-
-        def noting(given: Any) -> Any:
-            if Recorder._captured and not changes:
-                self.captures[name].append(Recorder._captured)
-            return self.agent(given)
-
-        return run_scenarios(noting, alone, repeats, self.config.scenarios.timeout).trials
+        return run_scenarios(self.agent, alone, repeats, self.config.scenarios.timeout).trials
 
     def again(self, name: str, repeats: int) -> list[Trial]:
         """More trials, to confirm a suspicion. They stay out of the rates, which they would bias."""

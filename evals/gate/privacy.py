@@ -4,7 +4,8 @@ A server stores no more than it is sent, so what is sent can be searched without
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -14,17 +15,19 @@ from hushtrace.evals.gate.candidate import Candidate
 from hushtrace.evals.gate.output import output_to
 from hushtrace.evals.gate.shapes import Events
 from hushtrace.evals.gate.verdicts import Evidence, Reason, fail, missing
+from hushtrace.evals.replay import CannotReplay, replay
 from hushtrace.evals.scenarios import Trial
 from hushtrace.evals.sentinel.search import Search
 from hushtrace.evals.sentinel.texts import fresh
 from hushtrace.schemas.catalog import EVENT_FIELDS
 from hushtrace.schemas.fields import Privacy
+from hushtrace.schemas.fixtures import Recording
 
 
-def check(candidate: Candidate) -> Evidence:
+def check(candidate: Candidate, recordings: Iterable[Recording]) -> Evidence:
     sentinels = _Sentinels(candidate.config.privacy.not_content)
     faults: list[Reason] = []
-    runs = 0
+    runs = replays = 0
     with TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as output:
         with output_to(output):
             for name, case in candidate.cases.items():
@@ -37,11 +40,20 @@ def check(candidate: Candidate) -> Evidence:
                     faults += sentinels.in_events(trial.trace.events)
                     if number == 0 and _broke(trial) and not any(map(_broke, candidate.trials[name])):
                         faults.append(missing(f"Sentinels broke case {name}; see privacy.not_content"))
+            for recording in recordings:
+                for planted in sentinels.recordings(recording):
+                    # It may diverge, and what it recorded until then is evidence all the same.
+                    with suppress(CannotReplay):
+                        result = replay(candidate.agent, planted, candidate.config.replay.models)
+                        faults += sentinels.in_events(result.captured.events())
+                        replays += 1
         output.seek(0)
         faults += sentinels.in_output(bytes(output.buffer.read()))
     if not runs:
         faults.append(missing("No case has an input with text, so there is nowhere to plant a sentinel"))
-    return Evidence.of("privacy", faults, f"No sentinel in the events or output of {runs} runs")
+    return Evidence.of(
+        "privacy", faults, f"No sentinel in the events or output of {runs} runs and {replays} replays"
+    )
 
 
 def _broke(trial: Trial) -> bool:
@@ -68,6 +80,16 @@ class _Sentinels:
         ]
         planted = [self._plant(given, form) for form in forms]
         return [] if planted[0] == given else planted
+
+    def recordings(self, recording: Recording) -> Iterator[Recording]:
+        """Versions of a recording with sentinels in its tools' results, which are content too."""
+        results = [f.output if f.kind == "tool" else None for f in recording.fixtures]
+        for outputs in self.inputs(results):
+            fixtures = [
+                f.model_copy(update={"output": output}) if f.kind == "tool" else f
+                for f, output in zip(recording.fixtures, outputs, strict=True)
+            ]
+            yield recording.model_copy(update={"fixtures": fixtures})
 
     def _plant(self, value: Any, form: Callable[[str], str]) -> Any:
         if isinstance(value, str):
@@ -96,6 +118,6 @@ class _Sentinels:
     def _leaks(self, data: bytes, place: str, words_allowed: bool) -> Iterator[Reason]:
         for sentinel in self._search.find(data):
             if sentinel.credential:
-                yield fail(f"A credential from the input is in {place}")
+                yield fail(f"A credential from an input or result is in {place}")
             elif not words_allowed:
                 yield fail(f"The user's words are in {place}")

@@ -1,9 +1,10 @@
 """The report as JUnit XML and as Markdown. In both, users' text stays text."""
 
 import re
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from hushtrace.evals.gate.verdicts import Evidence, Report
+from hushtrace.evals.gate.verdicts import Evidence, Judged, Report
 
 HEADLINES = {
     "pass": "Release gate: passed",
@@ -16,9 +17,9 @@ _SHOWN_REASONS = 20
 def junit(report: Report) -> str:
     """Missing evidence is an error, since CI systems show a skipped test as green."""
     root = Element("testsuites", name="hushtrace gate")
-    root.append(_suite("evidence", report.evidence, missing="error"))
+    root.append(_suite("evidence", report.evidence))
     if report.judges:
-        root.append(_suite("judges", report.judges, missing="skipped"))
+        root.append(_suite("judges", report.judges))
     indent(root)
     return tostring(root, encoding="unicode", xml_declaration=False) + "\n"
 
@@ -40,7 +41,7 @@ def shown(evidence: Evidence) -> list[str]:
     return [*map(str, evidence.reasons[:_SHOWN_REASONS]), *([f"and {more} more"] if more > 0 else [])]
 
 
-def _suite(name: str, rows: list[Evidence], missing: str) -> Element:
+def _suite(name: str, rows: Sequence[Evidence]) -> Element:
     suite = Element("testsuite", name=name, tests=str(len(rows)))
     for row in rows:
         case = SubElement(suite, "testcase", classname=f"gate.{name}", name=_visible(row.name))
@@ -48,6 +49,7 @@ def _suite(name: str, rows: list[Evidence], missing: str) -> Element:
         if row.verdict == "pass":
             outcome = SubElement(case, "system-out")
         else:
+            missing = "skipped" if isinstance(row, Judged) and not row.gates else "error"
             outcome = SubElement(case, "failure" if row.verdict == "fail" else missing, message=lines[0])
         outcome.text = "\n".join(lines)
     for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

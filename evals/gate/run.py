@@ -38,7 +38,7 @@ def gate(path: Path, only: Collection[Kind] = (), save_baseline: bool = False) -
             "abuse": lambda: scenarios.check_abuse(candidate, baseline),
             "contract": lambda: contract.check(candidate, baseline),
             "replay": lambda: replays.check(recordings, candidate, baseline),
-            "privacy": lambda: privacy.check(candidate),
+            "privacy": lambda: privacy.check(candidate, recordings.values()),
         }
         found = {kind: check() for kind, check in checks.items() if not only or kind in only}
         skipped = [missing("Not run")]

@@ -38,17 +38,20 @@ class Evidence(BaseModel):
         return cls(name=name, reasons=reasons or [Reason(verdict="pass", text=otherwise)])
 
 
+class Judged(Evidence):
+    gates: bool
+    """A judge that may not gate reads as missing, which holds nothing back."""
+
+
 class Report(BaseModel):
     evidence: list[Evidence]
-    judges: list[Evidence] = []
-    """A judge that may not gate reads as missing, which holds nothing back."""
+    judges: list[Judged] = []
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> Verdict:
-        if any(judge.verdict == "fail" for judge in self.judges):
-            return "fail"
-        return _worst(evidence.verdict for evidence in self.evidence)
+        gating = (judge for judge in self.judges if judge.gates)
+        return _worst(evidence.verdict for evidence in (*self.evidence, *gating))
 
 
 def fail(text: str, detail: str = "") -> Reason:

@@ -15,7 +15,7 @@ from hushtrace.evals.replay.results import CannotReplay, Divergence
 from hushtrace.evals.replay.script import Script
 from hushtrace.evals.replay.values import revived, same
 from hushtrace.evals.trace import Trace
-from hushtrace.producers.capturing import capture
+from hushtrace.producers.capturing import Captured, capture
 from hushtrace.schemas.fixtures import Fixture, Recording
 
 Agent = Callable[..., Any]
@@ -29,6 +29,7 @@ class ReplayResult:
     """What the agent returned, or None if it raised or was stopped."""
     calls: int
     """How many calls the recording expects."""
+    captured: Captured
 
 
 def replay(agent: Agent, recording: Recording, models: bool = False) -> ReplayResult:
@@ -53,7 +54,9 @@ def replay(agent: Agent, recording: Recording, models: bool = False) -> ReplayRe
         cause = f": it raised {type(error).__name__}" if error else ""
         raise CannotReplay(f"The agent began no run{cause}") from error
     trace = Trace.of(_family(captured.events(), replayed.run_id))
-    return ReplayResult(diverged or _ending(player.script, run), trace, output, player.script.length)
+    return ReplayResult(
+        diverged or _ending(player.script, run), trace, output, player.script.length, captured
+    )
 
 
 def _bound(agent: Agent, run: Fixture) -> Callable[[], Any]:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from hushtrace.evals.oracles import Trace, Verdict
 from hushtrace.evals.scenarios.sets import Case, ScenarioSet
+from hushtrace.producers.capturing import Captured
+from hushtrace.schemas.fixtures import Fixture
 
 
 class Trial(NamedTuple):
@@ -16,6 +18,16 @@ class Trial(NamedTuple):
     verdicts: list[Verdict]
     trace: Trace | None
     output: Any
+    captured: Captured
+
+    @property
+    def invalid_values(self) -> int:
+        """How many values the SDK left out of the events."""
+        return self.captured.invalid_values
+
+    @property
+    def fixtures(self) -> list[Fixture]:
+        return self.captured.fixtures()
 
     @property
     def passed(self) -> bool:

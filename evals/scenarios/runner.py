@@ -14,9 +14,8 @@ from importlib import import_module
 from typing import Any
 from unicodedata import normalize
 
-from hushtrace.evals.calls import Event
 from hushtrace.evals.oracles import Trace, Verdict
-from hushtrace.evals.replay import CannotReplay, replay
+from hushtrace.evals.replay import CannotReplay, ReplayResult, replay
 from hushtrace.evals.scenarios.report import ScenarioReport, Trial
 from hushtrace.evals.scenarios.sets import Case, ScenarioSet
 from hushtrace.evals.trace import TraceError
@@ -70,23 +69,24 @@ def _trial(agent: Agent, scenario_set: ScenarioSet, case: Case, timeout: float) 
     if not finished:
         verdicts.append(Verdict("agent", False, f"no answer within {timeout:g} s"))
     elif isinstance(error := call.exception(), CannotReplay):
-        return Trial(case, [Verdict("replay", None, str(error))], None, None)
+        return Trial(case, [Verdict("replay", None, str(error))], None, None, captured)
     elif error:
         verdicts.append(Verdict("agent", False, f"raised {type(error).__name__}"))
     else:
         output = call.result()
         if case.fixtures:
-            output, events, verdicts = output
+            result, verdicts = output
+            output, events, captured = result.output, result.trace.events, result.captured
         verdicts += _output_verdicts(case, output)
     try:
         trace = Trace.of(events)
         verdicts += scenario_set.oracles_for(case).check(trace)
     except TraceError as fault:
         verdicts.append(Verdict("recorded", False, str(fault)))
-    return Trial(case, verdicts, trace, output)
+    return Trial(case, verdicts, trace, output, captured)
 
 
-def _replayed(agent: Agent, case: Case) -> tuple[Any, list[Event], list[Verdict]]:
+def _replayed(agent: Agent, case: Case) -> tuple[ReplayResult, list[Verdict]]:
     """The agent may do less than was recorded, or end otherwise: that is for the oracles to judge."""
     recording = Recording(
         run_id=case.source_run_id or "", fixtures=joined(deepcopy(case.fixtures)), missing=0
@@ -96,7 +96,7 @@ def _replayed(agent: Agent, case: Case) -> tuple[Any, list[Event], list[Verdict]
         verdicts.append(Verdict("replay", False, result.diverged.summary))
     elif result.output is None and result.trace.status == "error":
         verdicts.append(Verdict("agent", False, "ended in an error, with no output"))
-    return result.output, result.trace.events, verdicts
+    return result, verdicts
 
 
 def _start(function: Callable[[], Any], timeout: float) -> Future[Any]:

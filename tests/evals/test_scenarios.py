@@ -82,3 +82,16 @@ def test_a_wrong_set_is_refused(tmp_path, cases, fault):
     (path := tmp_path / "set.toml").write_text(f'name = "s"\n{cases}')
     with pytest.raises(FileError, match=fault):
         ScenarioSet.load(path)
+
+
+@pytest.mark.parametrize("level", ["metadata", "summary"])
+def test_a_trial_counts_invalid_values_and_no_excerpt_that_is_empty_or_unwanted(level):
+    def agent(options):
+        with Producer(capture=level).run("support", input="Hello", **options) as run:
+            run.tool("look", {"for": "this"}).perform(str)
+
+    cases = [{"id": "sound", "input": {}}, {"id": "unsound", "input": {"at": "noon", "relaese": "1"}}]
+    found = ScenarioSet(name="set", oracles={"outcome": "ok"}, cases=cases)
+    sound, unsound = run_scenarios(agent, found, repeats=1).trials
+    assert (sound.invalid_values, unsound.invalid_values) == (0, 2)
+    assert [fixture.input for fixture in sound.fixtures] == ["Hello", {"for": "this"}]

@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from hushtrace.evals.files import FileError
+from hushtrace.evals.gate.reports import junit
+from hushtrace.evals.judges import Judge
 
 RUDE = ('"Sorry, I cannot find that order. Please', '"Obviously I cannot find that order. Please')
 SEVENTY_PERCENT = 'if "order 404" in question and random.random() < 0.3: return "No."'
@@ -228,3 +230,21 @@ def test_a_judge_can_see_the_tools_results(project):
     project.edit('["output"]', '["output", "tool_results"]', "judge.toml")
     project.edit('evidence["output"]', '"Fine." if evidence["tool_results"] else ""', "scripted_judge.py")
     assert project.gate().judges[0].reasons[0].text.startswith("It passed 30/35 runs")
+
+
+def test_a_value_that_the_sdk_leaves_out_breaks_the_contract(project):
+    project.edit('label=plan["tool"] or "none"', 'label=plan["tool"] or "none", result_count=-1')
+    verdict, reasons = project.reasons("contract")
+    assert verdict == "fail" and "gave the SDK an invalid value" in reasons
+
+
+def test_a_tools_result_in_the_log_breaks_privacy(project):
+    project.edit("    if found is None:", "    print(found)\n    if found is None:")
+    assert project.reasons("privacy")[0] == "fail"
+
+
+def test_a_calibrated_judge_that_gives_no_scores_is_missing_evidence(project, monkeypatch):
+    monkeypatch.setattr(Judge, "_ask", lambda *_: "I cannot say")
+    report = project.gate()
+    assert (verdicts(report), report.verdict) == ({}, "missing")
+    assert "<error" in junit(report)
