@@ -15,11 +15,12 @@ def scores(rows: Sequence[Row]) -> None:
             say(title, bold=True)
             table(
                 ("Time (UTC)", "Run", "Name", "Score", "Scorer", "Reason"),
-                (
-                    (clock(r["time"]), r["run_id"], r["name"], _score(r), r["scorer"], r["reason"])
-                    for r in own
-                ),
+                ((clock(r["time"]), r["run_id"], r["name"], _score(r), _scorer(r), r["reason"]) for r in own),
             )
+
+
+def _scorer(row: Row) -> str:
+    return f"{row['scorer']} ({row['standing']})" if row.get("standing") else str(row["scorer"])
 
 
 def _score(row: Row) -> str:

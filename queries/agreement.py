@@ -6,12 +6,13 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
+from hushtrace.queries.calibrations import calibrations
 from hushtrace.queries.family import is_top
 from hushtrace.queries.scope import QueryError, Scope
+from hushtrace.queries.scores import visible_scores
 from hushtrace.rules.agreement import Item, Report, calibrate
 from hushtrace.rules.labels import canonical
-from hushtrace.schemas.calibrations import JUDGE_PROFILE, Calibration, Standing, standing
-from hushtrace.sinks.control import Control
+from hushtrace.schemas.calibrations import JUDGE_PROFILE, Standing, standing
 from hushtrace.sinks.store import Store
 
 SLICES = {
@@ -44,12 +45,6 @@ class Pending(BaseModel):
 class JudgeAgreement(Report):
     judge: JudgeVersion
     disputed: int = Field(description="Runs on which reviewers tied. They count among `missing_human`")
-
-
-def calibrations(store: Store, tenant_hash: str | None) -> list[Calibration]:
-    """Those that hold for a tenant: its own, and those recorded for every tenant."""
-    rows = Control(store).read("calibration")["calibration"].values()
-    return [Calibration(**row) for row in rows if row["tenant_hash"] in ("", tenant_hash)]
 
 
 def judge_versions(store: Store, scope: Scope) -> list[JudgeVersion]:
@@ -91,23 +86,28 @@ def pending_runs(
 def judge_agreement(
     store: Store,
     scope: Scope,
+    reviewer: str | None,
     rubric: str,
     by: Sequence[str] = (),
     fingerprint: str | None = None,
     baseline: str | None = None,
     tenant_names: Mapping[str, str] | None = None,
-) -> JudgeAgreement:
-    """Over the runs that began in the scope and that the judge, by default its newest version, was run on.
+) -> JudgeAgreement | None:
+    """Over the runs that began in the scope and that the judge, by default the newest, was run on.
 
     The human label is the one that most reviewers gave. With a `baseline`, both must have judged the run.
+    None if a version has no scores. `reviewer` is as in `visible_scores`.
     """
     if not set(by) <= SLICES.keys():
         raise QueryError(f"Stored scores can be sliced by {', '.join(SLICES)}")
     if rubric == "cause":
         raise QueryError("`cause` is a diagnosis, not a rubric")
-    versions = [v for v in judge_versions(store, Scope(scope.tenant_hash)) if v.name == rubric]
-    judge = _version(versions, fingerprint)
-    compared = [judge, _version(versions, baseline)] if baseline else [judge]
+    always = Scope(scope.tenant_hash)
+    versions = {v.fingerprint: v for v in judge_versions(store, always) if v.name == rubric}
+    compared = [fingerprint or next(iter(versions), ""), *filter(None, [baseline])]
+    if not set(compared) <= versions.keys():
+        return None
+    judge = versions[compared[0]]
     rows = store.query(
         f"""SELECT [{", ".join(f"toString({SLICES[name]})" for name in by)}] AS slice, votes, judged
         FROM {scope.rows("agent_runs", "started_at")} AS r JOIN (
@@ -115,27 +115,21 @@ def judge_agreement(
                 groupArrayIf(toString(label), source = 'human' AND scorer != 'user' AND label != ''
                     AND version IN ('', {{version:String}})) AS votes,
                 groupArrayIf([scorer, toString(label)], source = 'judge') AS judged
-            FROM {scope.rows("scores")} WHERE name = {{rubric:String}} GROUP BY tenant_hash, run_id
+            FROM {visible_scores(always, reviewer)} WHERE name = {{rubric:String}}
+            GROUP BY tenant_hash, run_id
         ) AS s USING (tenant_hash, run_id)""",
         scope.parameters | {"rubric": rubric, "version": judge.version},
     )
     items, disputed, names = [], 0, tenant_names or {}
     for row in rows:
         given = dict(row["judged"])
-        if all(version.fingerprint in given for version in compared):
+        if given.keys() >= set(compared):
             human = _majority(row["votes"])
             disputed += human is None and bool(row["votes"])
             parts = zip(by, row["slice"], strict=True)
             key = tuple(names.get(value, value) if name == "tenant" else value for name, value in parts)
-            items.append(Item(key, human, *(canonical(given[v.fingerprint]) or None for v in compared)))
+            items.append(Item(key, human, *(canonical(given[v]) or None for v in compared)))
     return JudgeAgreement(**dict(calibrate(items, by, bool(baseline))), judge=judge, disputed=disputed)
-
-
-def _version(versions: list[JudgeVersion], fingerprint: str | None) -> JudgeVersion:
-    for version in versions:
-        if fingerprint in (None, version.fingerprint):
-            return version
-    raise QueryError("That judge has no stored scores; `hushtrace judge list` shows those that have")
 
 
 def _majority(votes: list[str]) -> str | None:

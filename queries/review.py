@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from hushtrace.queries.scope import Scope
+from hushtrace.schemas.calibrations import JUDGE_PROFILE
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
 
@@ -81,7 +82,7 @@ def review_queue(
             SELECT 'run' AS kind, run_id AS id, run_id, toString(tenant_hash) AS tenant_hash,
                 toString(profile) AS name, started_at AS time
             FROM {scope.rows("agent_runs", "started_at")}
-            WHERE parent_run_id = '' AND status NOT IN ('running', 'dropped')
+            WHERE parent_run_id = '' AND status NOT IN ('running', 'dropped') AND profile != '{JUDGE_PROFILE}'
             AND (tenant_hash, run_id) NOT IN (
                 SELECT tenant_hash, run_id FROM {scope.rows("scores")}
                 WHERE source = 'human' AND scorer = {{reviewer:String}}

@@ -12,6 +12,7 @@ from hushtrace.queries.costs import TOTALS
 from hushtrace.queries.family import is_top
 from hushtrace.queries.results import Money
 from hushtrace.queries.scope import Scope
+from hushtrace.schemas.calibrations import JUDGE_PROFILE
 from hushtrace.schemas.catalog import FIELDS
 from hushtrace.schemas.fields import Privacy
 from hushtrace.sinks.archive import Archive, RunKey
@@ -47,7 +48,7 @@ def page(store: Store, scope: Scope, profile: str | None, after: RunKey) -> list
     rows = store.query(
         f"""SELECT tenant_hash, run_id, events FROM {scope.rows("agent_runs", "started_at")}
         WHERE {is_top(scope)} AND status != 'dropped'
-            AND ({{profile:String}} = '' OR profile = {{profile:String}})
+            AND if({{profile:String}} = '', profile != '{JUDGE_PROFILE}', profile = {{profile:String}})
             AND (tenant_hash, run_id) > ({{after_tenant:String}}, {{after_run:String}})
         ORDER BY tenant_hash, run_id LIMIT {PAGE_RUNS}""",
         scope.parameters | {"profile": profile or "", "after_tenant": after[0], "after_run": after[1]},

@@ -8,13 +8,14 @@ from hushtrace.queries.agreement import (
     JudgeAgreement,
     JudgeVersion,
     Pending,
-    calibrations,
     judge_agreement,
     judge_versions,
     pending_runs,
 )
+from hushtrace.queries.calibrations import calibrations
 from hushtrace.schemas.calibrations import Calibration
 from hushtrace.server.access import Admin, Limit, Scoped
+from hushtrace.server.scores import Blinded
 from hushtrace.server.services import Server
 
 router = APIRouter(prefix="/api/v1", tags=["Judges"])
@@ -40,15 +41,16 @@ def list_pending(
 def measure_agreement(
     scope: Scoped,
     server: Server,
+    reviewer: Blinded,
     rubric: str,
     by: Annotated[list[str] | None, Query()] = None,
     judge: str | None = None,
     baseline: str | None = None,
-) -> JudgeAgreement:
+) -> JudgeAgreement | None:
     """A judge against reviewers, by comma-separated slices. `judge` and `baseline` are fingerprints."""
     slices = list(dict.fromkeys(",".join(by or ()).replace(",", " ").split()))
     names = server.queries.tenant_names()
-    return judge_agreement(server.store, scope, rubric, slices, judge, baseline, names)
+    return judge_agreement(server.store, scope, reviewer, rubric, slices, judge, baseline, names)
 
 
 @router.post("/calibrations")

@@ -96,9 +96,11 @@ def calibrate(
         raise typer.Exit(1)
 
 
-def _stored(answer: dict[str, Any]) -> "Report":
+def _stored(answer: dict[str, Any] | None) -> "Report":
     from hushtrace.rules.agreement import Report
 
+    if answer is None:
+        raise Failure("That judge has no stored scores; `hushtrace judge list` shows those that have")
     report, judge = Report(**answer), answer["judge"]
     if answer["disputed"]:
         say(f"Runs left out, as their reviewers tied: {answer['disputed']:,}", err=True)

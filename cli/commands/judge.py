@@ -50,8 +50,9 @@ def run_judge(
     if judge.endpoint:
         judge.endpoint.headers()
     vault = _vault(judge, api)
-    # Before anything is paid for, learn whether this token may store the result.
+    # Before anything is paid for, learn whether this token may store the scores and record the cost.
     api.post("scores", scores=[])
+    api.get("guard")
     if runs:
         chosen = [api.get(f"runs/{segment(run)}", tenant=tenant) for run in dict.fromkeys(runs)]
     else:
@@ -81,7 +82,7 @@ def list_judges(tenant: Tenant = None, since: Since = None, until: Until = None,
 
 
 def _vault(judge: "Judge", api: Api) -> Api | None:
-    """No one role both reads content and stores scores, so content takes a second token."""
+    """No one role both reads content and records runs, so content takes a second token."""
     from hushtrace.evals.judges.evidence import CONTENT
 
     if not (needed := judge.evidence & CONTENT):
@@ -97,7 +98,7 @@ def _judged(judge: "Judge", api: Api, vault: Api | None, producer: "Producer", r
     from hushtrace.evals.trace import Trace
 
     run_id, tenant = run["run_id"], run["tenant_hash"]
-    trace = Trace.of(api.get(f"events/{segment(run_id)}", tenant=tenant)["events"])
+    trace = Trace.of(api.get(f"events/{segment(run_id)}", tenant=tenant))
     recordings = _recordings(vault, run_id, tenant) if vault else []
     # Part of a recording would read as a run that did less.
     whole = not any(recording.missing for recording in recordings)
@@ -106,9 +107,10 @@ def _judged(judge: "Judge", api: Api, vault: Api | None, producer: "Producer", r
     score = {"run_id": run_id, "name": judge.name, "scorer": judge.fingerprint, "version": judge.version}
     value = None if found.passed is None else float(found.passed)
     score |= {"source": "judge", "label": found.label or "", "value": value, "reason": found.reason}
-    if found.reason != "judge_run":
-        api.post("scores", scores=[score | {"tenant": tenant}])
-    return score | {"tenant_hash": tenant, "label": found.label}
+    score["tenant_hash"] = tenant
+    if found.reason != "judge_run" and not api.post("scores", scores=[score])["stored"]:
+        return score | {"label": None, "value": None, "reason": "run_gone"}
+    return score | {"label": found.label}
 
 
 def _recordings(vault: Api, run_id: str, tenant: str) -> list["Recording"]:

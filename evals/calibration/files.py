@@ -14,7 +14,8 @@ from hushtrace.rules.labels import canonical, folded
 from hushtrace.schemas.tables import HEADER_WITHIN, BadTable, find_table
 
 MAX_BYTES = 256 * 2**20
-_ABSENT = {"", "null", "nan", "#n/a"}
+_ABSENT = {"", "null", "nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum|summe|gesamt")
 _DOUBTFUL = {"none", "n/a", "na", "-", "--", "—", "?"}
 _NO_WORD = re.compile(r"-?[\d.]+|true|false")
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -117,7 +118,11 @@ def _csv_rows(text: str, wanted: Sequence[str]) -> _Rows:
             "expected CSV, or JSON Lines with one object a line"
         )
     places, rows = _places(table.header, wanted), []
+    firsts = Counter(folded(cells[0]) for _, cells in table.rows)
     for line, cells in table.rows:
+        # A total or a footnote is no item. A slice of that name would have other rows.
+        if firsts[folded(cells[0])] == 1 and places[0] and (_TOTAL.fullmatch(cells[0]) or not any(cells[1:])):
+            continue
         # An unclosed quotation mark swallows the lines after it, which would vanish from the count.
         if "\n" in cells[-1] and _swallowed(cells[-1], table.separator, len(table.header)):
             raise BadLabels(f"a quotation mark before line {line} is never closed")

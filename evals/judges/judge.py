@@ -78,7 +78,9 @@ class Judge(BaseModel):
             text = json.dumps([*parts, model or made_of(self.function)], sort_keys=True)
         except (OSError, TypeError):
             raise ValueError("the function has no source to fingerprint; define it in a file") from None
-        self._fingerprint = hashlib.sha256(text.encode()).hexdigest()[:16]
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        # Sixteen digits could be scrubbed as a card number.
+        self._fingerprint = f"f{digest[1:]}" if digest.isdigit() else digest
         return self
 
     @classmethod
