@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -13,6 +13,7 @@ from hushtrace.queries.scope import Scope
 from hushtrace.sinks.store import Store
 
 MAX_LISTED = 100
+_PATH_TITLES = 32
 Weight = Literal["structural", "possible", "incidental"]
 _WEIGHTS: tuple[Weight, ...] = ("structural", "possible", "incidental")
 _FACTS = ("policy", "result_count", "resources", "claims", "argument_digest", "result_digest")
@@ -50,6 +51,12 @@ class Diff(BaseModel):
     """In order, without the incidental ones, and at most `MAX_LISTED`."""
     unlisted: int
     approximate: bool
+
+
+class Comparison(NamedTuple):
+    diff: Diff
+    pairs: list[tuple[Node | None, Node | None, Difference | None]]
+    """Of the run and the other, in the aligner's order."""
 
 
 class _Side:
@@ -96,21 +103,17 @@ class _Side:
         self.root = above[0]
 
 
-def diff(store: Store, run: RunDetail, other: RunDetail, chosen_because: list[str]) -> Diff:
+def compare(store: Store, run: RunDetail, other: RunDetail, chosen_because: list[str]) -> Comparison:
     ours, theirs, aligner = _Side(store, run), _Side(store, other), Aligner()
     shared_input = ours.input[0] if ours.input and ours.input == theirs.input else None
-    found: list[tuple[Node | None, Node | None, Weight, list[Change]]] = []
-    models = []
-    for a, b in aligner.pairs(ours.root, theirs.root):
-        weighed = list(_compare(a.facts, b.facts, a.span.kind, shared_input)) if a and b else []
-        if weighed or not (a and b):
-            weight = _WEIGHTS[min((_WEIGHTS.index(weight) for weight, _ in weighed), default=0)]
-            telling = [change for own, change in weighed if own != "incidental" or own == weight]
-            found.append((a, b, weight, telling))
-        if a and b and a.span.kind == "model" and a.span.name != b.span.name:
-            models.append((a.span.name, b.span.name))
-    first = min(found, key=lambda item: _WEIGHTS.index(item[2]), default=None)
-    listed = [item for item in found if item[2] != "incidental"][:MAX_LISTED]
+    pairs = [(a, b, _difference(a, b, shared_input)) for a, b in aligner.pairs(ours.root, theirs.root)]
+    found = [difference for *_, difference in pairs if difference]
+    listed = [difference for difference in found if difference.weight != "incidental"][:MAX_LISTED]
+    models = [
+        (a.span.name, b.span.name)
+        for a, b, _ in pairs
+        if a and b and a.span.kind == "model" and a.span.name != b.span.name
+    ]
     versions = [
         Change(field=name, run=", ".join(sorted(mine - {""})), other=", ".join(sorted(others - {""})))
         for name, mine in ours.versions.items()
@@ -118,17 +121,18 @@ def diff(store: Store, run: RunDetail, other: RunDetail, chosen_because: list[st
         and mine - {""} != others - {""}
         and not (name == "model" and models)
     ]
-    return Diff(
+    answer = Diff(
         run=Run(**vars(run)),
         other=Run(**vars(other)),
         chosen_because=chosen_because,
-        first_divergence=_difference(*first) if first else None,
+        first_divergence=min(found, key=lambda one: _WEIGHTS.index(one.weight), default=None),
         versions=versions + [Change(field="model", run=a, other=b) for a, b in dict.fromkeys(models)],
         failed_checks=Change(field="failed checks", run=ours.failed_checks, other=theirs.failed_checks),
-        differences=[_difference(*item) for item in listed],
+        differences=listed,
         unlisted=len(found) - len(listed),
         approximate=aligner.approximate,
     )
+    return Comparison(answer, pairs)
 
 
 def _compare(
@@ -156,12 +160,16 @@ def _compare(
         yield weight, Change(field=name, run=mine, other=others)
 
 
-def _difference(a: Node | None, b: Node | None, weight: Weight, changes: list[Change]) -> Difference:
+def _difference(a: Node | None, b: Node | None, shared_input: str | None) -> Difference | None:
+    weighed = list(_compare(a.facts, b.facts, a.span.kind, shared_input)) if a and b else []
+    if a and b and not weighed:
+        return None
+    weight = _WEIGHTS[min((_WEIGHTS.index(weight) for weight, _ in weighed), default=0)]
     node = a or b
     assert node
     span = node.span
     titles: list[str] = []
-    while node and (node.parent or not titles):
+    while node and (node.parent or not titles) and len(titles) < _PATH_TITLES:
         titles.append(f"{node.span.step_type or node.span.kind} {node.span.name}".rstrip())
         node = node.parent
     return Difference(
@@ -173,5 +181,5 @@ def _difference(a: Node | None, b: Node | None, weight: Weight, changes: list[Ch
         other_span_id=b.span.span_id if b else None,
         change="changed" if a and b else "inserted" if a else "missing",
         weight=weight,
-        changes=changes,
+        changes=[change for own, change in weighed if own != "incidental" or own == weight],
     )

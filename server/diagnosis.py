@@ -6,14 +6,15 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel
 
-from hushtrace.queries.diff import Diff, diff
+from hushtrace.queries import Scope
+from hushtrace.queries.diff import Comparison, Diff, compare
 from hushtrace.queries.hotspots import Hotspots, hotspots
 from hushtrace.queries.sample import Cause, Sample, give_cause, sample
 from hushtrace.queries.similar import similar
 from hushtrace.server.access import Allow, Limit, Scoped
 from hushtrace.server.directory import Token
 from hushtrace.server.reads import show_run
-from hushtrace.server.services import Server
+from hushtrace.server.services import Server, Services
 
 router = APIRouter(prefix="/api/v1", tags=["Diagnose"])
 Size = Annotated[int, Query(ge=0, le=10_000)]
@@ -32,13 +33,14 @@ def diff_runs(
     run_id: str, scope: Scoped, server: Server, other: Annotated[str | None, Query(min_length=1)] = None
 ) -> Diff:
     """Where a run parts from `other`, or else from the most similar successful run."""
-    run = show_run(run_id, scope, server)
-    if other:
-        return diff(server.store, run, show_run(other, scope, server), [])
-    chosen, reasons = similar(server.store, run)
-    return diff(
-        server.store, run, show_run(chosen, replace(scope, tenant_hash=run.tenant_hash), server), reasons
-    )
+    return compare_runs(run_id, other, scope, server).diff
+
+
+def compare_runs(run_id: str, other: str | None, scope: Scope, server: Services) -> Comparison:
+    run, reasons = show_run(run_id, scope, server), list[str]()
+    if not other:
+        (other, reasons), scope = similar(server.store, run), replace(scope, tenant_hash=run.tenant_hash)
+    return compare(server.store, run, show_run(other, scope, server), reasons)
 
 
 @router.get("/hotspots")

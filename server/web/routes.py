@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.staticfiles import StaticFiles
 
 from hushtrace.server.access import public
-from hushtrace.server.web import health, runs, sign_in
+from hushtrace.server.web import compare, costs, health, hotspots, privacy, review, run, runs, sign_in
 
 router = APIRouter(include_in_schema=False)
-for module in (sign_in, health, runs):
+for module in (sign_in, run, compare, health, costs, runs, hotspots, review, privacy):
     router.include_router(module.router)
 
 _FILES = StaticFiles(directory=str(files("hushtrace.server.web") / "static"))

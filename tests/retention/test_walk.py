@@ -6,7 +6,7 @@ from hushtrace.jobs.holds import Hold, Holds
 from hushtrace.jobs.retention.policy import EVERYONE, Policy, PolicyError
 from hushtrace.jobs.stores import EXPIRES_WITH, stores
 from hushtrace.queries import Scope, export
-from hushtrace.queries.diff import diff
+from hushtrace.queries.diff import compare
 from hushtrace.sinks.control import Control
 from tests.retention.conftest import day, run
 
@@ -41,7 +41,7 @@ def test_a_run_goes_from_hot_to_archive_to_gone_and_no_replay_changes_that(world
     assert (world.hot(), world.archived(), world.spent()) == ([], everything, 2)
     assert world.show("a") == shown
     assert export.page(world.store, Scope(world.tenant)) == exported
-    assert not diff(world.store, world.show("a"), world.show("ahead"), []).differences
+    assert not compare(world.store, world.show("a"), world.show("ahead"), []).diff.differences
 
     assert world.retain(366).expired_runs == 2
     replay()

@@ -1,0 +1,73 @@
+"""What the run page reads beyond a run's tree: one span's events, and what folding needs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hushtrace.queries.archived import Views
+from hushtrace.queries.results import RunDetail
+from hushtrace.queries.scope import Scope
+from hushtrace.queries.story import Story
+from hushtrace.schemas.catalog import FIELDS
+from hushtrace.schemas.fields import Privacy
+from hushtrace.sinks.store import Store
+
+MAX_EVENTS = 50
+EXCERPTS = [name for name, spec in FIELDS.items() if spec.privacy == Privacy.CONTENT]
+_FACTS = """event, time, span_id, status, error_code, policy, rule, rule_version, reason, verdict, mode,
+    tool_version, provider, temperature, response_id, stop_reason, argument_digest, result_digest,
+    result_class, result_count, label, resources, claims, media, attributes, state_version, dropped_fields,
+    dropped_events, cache_read_tokens, cache_write_tokens, reasoning_tokens, service_tier"""
+_NOTES = "event IN ('check_evaluated', 'rule_fired', 'state_updated', 'events_dropped')"
+
+
+@dataclass(frozen=True)
+class SpanKey:
+    tenant_hash: str
+    run_id: str
+    kind: str
+    span_id: str
+    call_id: str = ""
+
+
+def story(store: Store, run: RunDetail) -> Story:
+    """Reads more only for a run with a loop, or with a call that was recorded twice."""
+    scope, responses, loop_ends = Scope(run.tenant_hash), {}, {}
+    if any(span.duplicate for span in run.spans):
+        ids = list({span.run_id for span in run.spans})
+        events = Views(store, scope, [(run.tenant_hash, id) for id in ids]).rows("agent_events")
+        sql = f"""SELECT run_id, if(span_id = '', event_id, span_id) AS span, response_id FROM {events}
+            WHERE run_id IN {{ids:Array(String)}} AND response_id != ''"""
+        rows = store.query(sql, scope.parameters | {"ids": ids})
+        responses = {(row["run_id"], row["span"]): row["response_id"] for row in rows}
+    if ids := [finding.run_id for finding in run.findings if finding.rule == "loop"]:
+        sql = f"""SELECT run_id, time, fromUnixTimestamp64Micro(wasted_until, 'UTC') AS until
+            FROM {scope.rows("finding_rows FINAL")}
+            WHERE run_id IN {{ids:Array(String)}} AND rule = 'loop' AND wasted_until != 0 AND NOT deleted"""
+        rows = store.query(sql, scope.parameters | {"ids": list(set(ids))})
+        loop_ends = {(row["run_id"], row["time"]): row["until"] for row in rows}
+    return Story(run, responses, loop_ends)
+
+
+def span_events(store: Store, span: SpanKey, excerpts: bool = False) -> list[dict[str, Any]]:
+    """The span's events and the checks made in it, in order. `has_content` tells of what is held back.
+
+    With `excerpts`, the caller checks the role and audits. Models' reasoning is never among them.
+    """
+    scope = Scope(span.tenant_hash)
+    events = Views(store, scope, [(span.tenant_hash, span.run_id)]).rows("agent_events")
+    own = "1" if span.kind == "run" else "if(span_id = '', event_id, span_id) = {span:String}"
+    rows = store.query(
+        f"""SELECT {", ".join([_FACTS, *(EXCERPTS if excerpts else ())])}, fixture != '' AS sealed,
+            sealed OR concat({", ".join(EXCERPTS)}) != '' AS has_content
+        FROM {events} WHERE run_id = {{run:String}} AND (
+            startsWith(event, {{kind:String}}) AND {own}
+            OR {{kind:String}} = 'tool' AND event IN ('tool_call_requested', 'policy_decision')
+                AND ({own} OR span_id = '' AND call_id != '' AND call_id = {{call:String}})
+            OR {_NOTES} AND if(span_id = '', parent_span_id, span_id) IN (
+                {{span:String}}, if({{kind:String}} = 'run', '', {{span:String}})
+            )
+        ) ORDER BY {_NOTES}, time, event_id LIMIT {MAX_EVENTS}""",
+        scope.parameters
+        | {"run": span.run_id, "kind": span.kind, "span": span.span_id, "call": span.call_id},
+    )
+    return [{name: value for name, value in row.items() if value not in (None, "", [])} for row in rows]
