@@ -11,11 +11,11 @@ def money(amount: Decimal | str | None, complete: bool = True) -> str:
     return _bound(f"${whole}.{fraction.rstrip('0'):0<2}", bool(Decimal(amount)), complete)
 
 
-def dollars(amount: Decimal | int | None, complete: bool = True) -> str:
+def dollars(amount: Decimal | int | str | None, complete: bool = True) -> str:
     """A sum or a mean: to the cent or, below a dollar, to four figures. A lower bound is never rounded up."""
     if amount is None:
         return "unknown"
-    digits = Decimal(amount).adjusted() + 3 if abs(amount) >= 1 else 4
+    digits = Decimal(amount).adjusted() + 3 if abs(Decimal(amount)) >= 1 else 4
     return money(Context(digits, ROUND_HALF_UP if complete else ROUND_DOWN).create_decimal(amount), complete)
 
 

@@ -15,6 +15,7 @@ from hushtrace.rules.budgets import EACH_SUBJECT, MAX_LIMIT, Mode, Period, plain
 from hushtrace.schemas.fields import MAX_NAME
 from hushtrace.server.access import Admin, Scoped, Writer, tenant_for
 from hushtrace.server.directory import Token
+from hushtrace.server.quotas import Standing
 from hushtrace.server.services import Server, Services
 
 router = APIRouter(prefix="/api/v1", tags=["Rules"])
@@ -69,9 +70,13 @@ async def set_quota(wanted: QuotaRequest, caller: Admin, server: Server) -> Quot
 @router.get("/quotas")
 async def list_quotas(caller: Admin, scope: Scoped, server: Server) -> list[QuotaStatus]:
     """The quotas, with what is spent of each."""
-    standing, found = await server.quotas.read(), []
+    return quota_statuses(await server.quotas.read(), scope.tenant_hash)
+
+
+def quota_statuses(standing: Standing, tenant_hash: str | None) -> list[QuotaStatus]:
+    found = []
     for quota in standing.quotas:
-        if scope.tenant_hash in (None, quota.tenant_hash):
+        if tenant_hash in (None, quota.tenant_hash):
             spends = ((spend.amount, spend.unknown_calls) for spend in standing.spends[quota.id])
             spent, unknown = max(spends, default=(Decimal(0), 0))
             found.append(QuotaStatus(**quota.model_dump(), spent=plain(spent), unknown_calls=unknown))

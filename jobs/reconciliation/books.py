@@ -9,7 +9,8 @@ from datetime import date
 from hushtrace.jobs.reconciliation.bills import Bill, summed
 from hushtrace.jobs.reconciliation.causes import Recorded
 from hushtrace.jobs.reconciliation.compare import LedgerDay, compare
-from hushtrace.jobs.reconciliation.results import Reconciliation
+from hushtrace.jobs.reconciliation.results import Comparison, Reconciliation
+from hushtrace.queries.scope import Scope
 from hushtrace.sinks.store import Store
 
 _Key = tuple[str, date, str]
@@ -62,6 +63,16 @@ def reconcile(store: Store, days: Mapping[str, Collection[date]], tolerance: str
         values[row.provider, row.day, "result"].append(row.model_dump(mode="json"))
     _replace(store, values)
     return result
+
+
+def results(store: Store, scope: Scope) -> list[Comparison]:
+    """What the latest reconciliation found of each day that the scope's period touches, for every tenant."""
+    sql = """SELECT value FROM (
+            SELECT value, toInt64(toUnixTimestamp(day, 'UTC')) * 1000000 AS start
+            FROM reconciliation_days FINAL WHERE part = 'result'
+        ) WHERE start + 86400000000 > {since:Int64} AND ({until:Int64} = 0 OR start < {until:Int64})"""
+    rows = store.query(sql, scope.parameters)
+    return [Comparison(**entry) for row in rows for entry in json.loads(row["value"])]
 
 
 def _span(days: Collection[date]) -> dict[str, date]:

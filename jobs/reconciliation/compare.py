@@ -56,7 +56,7 @@ def compare(bills: Sequence[Bill], ledger: Mapping[date, LedgerDay], tolerance: 
         rows += (_row(case, ratios.get(case.day), tolerance) for case in cases)
     rows.sort(key=lambda row: (row.day, row.provider, row.kind != "model", row.kind, row.model, row.currency))
     passed = all(row.within_tolerance for row in rows)
-    return Reconciliation(within_tolerance=passed, tolerance=tolerance, totals=_totals(rows), rows=rows)
+    return Reconciliation(within_tolerance=passed, tolerance=tolerance, totals=add_up(rows), rows=rows)
 
 
 def _comparable(line: Line) -> bool:
@@ -138,7 +138,7 @@ def _allowed(billed: Decimal, tolerance: str) -> Decimal:
     return max(stated, _HALF_CENT)
 
 
-def _totals(rows: Sequence[Comparison]) -> Totals:
+def add_up(rows: Sequence[Comparison]) -> Totals:
     billed = recorded = Decimal(0)
     causes: dict[str, Decimal] = defaultdict(Decimal)
     foreign: dict[str, Decimal] = defaultdict(Decimal)

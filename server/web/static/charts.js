@@ -39,13 +39,14 @@
   function bars({ ctx, bbox, data }, x, y, shown, step) {
     const ratio = devicePixelRatio, floor = bbox.top + bbox.height;
     const [whole, partial] = [colour("accent"), colour("warn")];
-    const width = Math.max(ratio, Math.min(0.72 * (x(step) - x(0)), 56 * ratio));
+    const width = Math.max(ratio, Math.min(0.72 * (x(step) - x(0)), 44 * ratio));
     shown.forEach(({ time, row }, at) => {
       if (!row) return;
       const value = data[1][at], left = x(time) - width / 2, top = Math.min(y(value), floor - ratio);
       const complete = !row.cells[1].querySelector(".partial");
-      ctx.fillStyle = whole;
+      Object.assign(ctx, { fillStyle: whole, globalAlpha: 0.7 });
       if (value !== null) ctx.fillRect(left, top, width, floor - top);
+      ctx.globalAlpha = 1;
       if (complete) return;
       ctx.fillStyle = ctx.strokeStyle = partial;
       if (value === null) return ctx.fillText("?", x(time) - ctx.measureText("?").width / 2, floor - 3 * ratio);
@@ -130,7 +131,7 @@
     };
     const plot = new uPlot({
       ...size(),
-      padding: [22, 12, 0, 0],
+      padding: [22, 20, 0, 0],
       legend: { show: false },
       tzDate: (time) => uPlot.tzDate(new Date(time * 1000), "Etc/UTC"),
       cursor: { y: false, drag: { x: false }, points: { show: false }, sync: { key: "page" } },
@@ -139,7 +140,7 @@
         y: { range: (_, least, most) => [0, unit === "share" ? 1 : 1.1 * most || 1] },
       },
       axes: [
-        { ...axis, size: 26, space: 70, grid: { show: false }, values: (_, ticks, a, b, apart) => ticks.map((time) => tick(time, apart)) },
+        { ...axis, size: 28, gap: 9, space: 70, grid: { show: false }, values: (_, ticks, a, b, apart) => ticks.map((time) => tick(time, apart)) },
         { ...axis, size: 56, space: 30, grid: { stroke: () => colour("line"), width: 1 }, values: (_, ticks) => ticks.map(UNITS[unit]) },
       ],
       series: [{}, ...tones.map((tone) => {
@@ -156,6 +157,12 @@
   }
 
   document.querySelectorAll(".chart").forEach(draw);
+
+  // A tab changes the address without loading the page, and a new period or tenant should keep that tab.
+  document.querySelector(".heading form").addEventListener("formdata", ({ formData }) => {
+    const by = new URLSearchParams(location.search).get("by");
+    if (by) formData.set("by", by);
+  });
 
   for (const failure of ["htmx:responseError", "htmx:sendError"]) {
     document.addEventListener(failure, ({ target }) => {

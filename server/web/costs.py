@@ -1,0 +1,70 @@
+"""What was spent, on what, against which budgets, and whether providers' bills agree."""
+
+from typing import Literal, get_args
+
+from anyio import from_thread
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from hushtrace.jobs.reconciliation import books
+from hushtrace.jobs.reconciliation.compare import add_up
+from hushtrace.jobs.reconciliation.results import Comparison
+from hushtrace.queries.waste import failed_spend
+from hushtrace.server.rules import QuotaStatus, quota_statuses
+from hushtrace.server.web import charts
+from hushtrace.server.web.charts import Timeline
+from hushtrace.server.web.visits import Viewing, Visit
+
+Tab = Literal["model", "provider", "tool", "tenant", "profile", "release", "subject", "run"]
+ROWS_SHOWN = 15
+
+router = APIRouter()
+
+
+@router.get("/costs")
+def show_costs(visit: Viewing, by: Tab = "model") -> HTMLResponse:
+    store, queries, scope = visit.server.store, visit.server.queries, visit.scope
+    line, bills = Timeline.of(store, scope), _bills(visit)
+    spend = line.buckets(queries.costs(scope, [line.by]), charts.spend)
+    return visit.page(
+        "costs.html",
+        by=by,
+        line=line,
+        spend=spend,
+        total=queries.costs(scope)[0] if spend else None,
+        failed=failed_spend(store, scope) if spend else [],
+        budgets=_budgets(visit),
+        bills=bills,
+        billed=add_up(bills or []),
+    )
+
+
+@router.get("/panels/breakdown")
+def show_breakdown(visit: Viewing, by: Tab = "model") -> HTMLResponse:
+    groups = visit.server.queries.costs(visit.scope, [by])
+    if by == "tool":
+        groups = [group for group in groups if dict(group)["tool"]]
+    return visit.page(
+        "costs_breakdown.html",
+        by=by,
+        tabs=[tab for tab in get_args(Tab) if tab != "tenant" or not visit.caller.tenant_hash],
+        groups=groups[:ROWS_SHOWN],
+        more=len(groups) > ROWS_SHOWN,
+    )
+
+
+def _budgets(visit: Visit) -> list[tuple[QuotaStatus, float]] | None:
+    """Each quota with the share of it that is spent, fullest first. Quotas are for admins, as in the API."""
+    if visit.caller.role != "admin":
+        return None
+    quotas = quota_statuses(from_thread.run(visit.server.quotas.standing), visit.scope.tenant_hash)
+    shares = [(quota, float(quota.spent) / float(quota.limit) if quota.limit else 1.0) for quota in quotas]
+    return sorted(shares, key=lambda pair: -pair[1])
+
+
+def _bills(visit: Visit) -> list[Comparison] | None:
+    """The period's days, worst first. A bill covers every tenant, so it has no place beside one of them."""
+    if visit.caller.role != "admin" or visit.scope.tenant_hash:
+        return None
+    rows = books.results(visit.server.store, visit.scope)
+    return sorted(rows, key=lambda row: (row.within_tolerance, -abs(row.difference or 0), row.day))
