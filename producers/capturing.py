@@ -84,6 +84,14 @@ class Captured:
         self.lines()
         return sum(stand_in._values.invalid for stand_in in list(self._stand_ins.values()))
 
+    @property
+    def invalid_fields(self) -> list[str]:
+        """The fields that they were meant for. An unknown option or an unreadable time has none."""
+        self.lines()
+        return sorted(
+            {f for stand_in in list(self._stand_ins.values()) for f in stand_in._values.invalid_fields}
+        )
+
     def fixtures(self) -> list[Fixture]:
         """Every run and call with its values, as the vault would give them, whatever the capture level."""
         return joined(Fixture(**orjson.loads(line)["part"]) for line in self._fixtures.read())

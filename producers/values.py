@@ -43,6 +43,7 @@ class Values:
         """Set by a producer that has somewhere to send them."""
         self.invalid = 0
         """An excerpt that is empty, or that the capture level does not keep, is no invalid value."""
+        self.invalid_fields: set[str] = set()
         kept = {Privacy.CONTENT: redactor.keeps_content, Privacy.REASONING: redactor.keeps_reasoning}
         self._unwanted = {field for field, privacy in _EXCERPTS.items() if not kept[privacy]}
         # Names and codes repeat, and scrubbing one costs more than the rest of a span.
@@ -67,6 +68,7 @@ class Values:
             cleaned = None
         if cleaned is None:
             self.invalid += 1
+            self.invalid_fields.add(field)
         elif harmless is not None and cleaned == value and len(value) <= MAX_NAME:
             if len(harmless) >= _REMEMBERED:
                 harmless.clear()

@@ -17,7 +17,8 @@ def check(candidate: Candidate, baseline: Release | None) -> Evidence:
     events: Events = []
     for name, trial in candidate.every_trial():
         if trial.invalid_values:
-            faults.append(fail(f"Case {name} gave the SDK an invalid value, which it left out"))
+            fields = ", ".join(trial.captured.invalid_fields) or "an option, a time or an argument"
+            faults.append(fail(f"Case {name} gave the SDK an invalid value for {fields}, which it left out"))
         if trial.trace is None:
             faults.append(missing(f"Case {name} did not record exactly one run"))
         else:

@@ -235,7 +235,7 @@ def test_a_judge_can_see_the_tools_results(project):
 def test_a_value_that_the_sdk_leaves_out_breaks_the_contract(project):
     project.edit('label=plan["tool"] or "none"', 'label=plan["tool"] or "none", result_count=-1')
     verdict, reasons = project.reasons("contract")
-    assert verdict == "fail" and "gave the SDK an invalid value" in reasons
+    assert verdict == "fail" and "an invalid value for result_count" in reasons
 
 
 def test_a_tools_result_in_the_log_breaks_privacy(project):
