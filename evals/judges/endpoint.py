@@ -112,6 +112,10 @@ def _label(reply: Any) -> Any:
         text = _THINKING.sub("", choice["message"]["content"]).strip()
         if fenced := _FENCED.fullmatch(text):
             text = fenced[1].strip()
-        return text if len(text.split()) == 1 and text[0] != "{" else json.loads(text)["label"]
+        if len(text.split()) == 1 and text[0] != "{":
+            return text
+        # A reply that gives two labels has given none.
+        [label] = (value for key, value in json.loads(text, object_pairs_hook=tuple) if key == "label")
+        return label
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise NoScore("unparseable") from None

@@ -39,6 +39,7 @@ def trace():
         ("Pass", "pass", ""),
         ("It does not pass.", None, "unparseable"),
         ('{"label": "pass"} {"label": "fail"}', None, "unparseable"),
+        ('{"label": "fail", "label": "pass"}', None, "unparseable"),
         ('{"label": ["pass"]}', None, "unparseable"),
         ("", None, "unparseable"),
         (completion(None), None, "unparseable"),
