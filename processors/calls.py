@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hushtrace.processors.bills import Bill
+from hushtrace.sinks.columns import Units
 
 _RANKS = {"uncertain": 0, "denied": 1}
 _ENDED, _ANSWERED = 2, 3
 DEEPEST_WRAPPING = 4
+Role = tuple[bool, str, bool, bool, str]
+"""Whether an attempt is a tool's, its state, whether it is a retry and its call's last, and its tool."""
 
 
 @dataclass(slots=True, eq=False)
@@ -24,8 +27,9 @@ class Attempt:
     number: int
     bill: Bill | None
     incidental: bool
+    tool: str
     retry: bool = False
-    role: tuple[bool, str, bool, bool] | None = None
+    role: Role | None = None
     wraps: bool = False
     """It repeats model spans below it, which are charged in its place."""
     wrapper: "Attempt | None" = None
@@ -53,7 +57,9 @@ class Calls:
         self._calls: dict[str, list[Attempt]] = {}
         self._changed: set[str] = set()
         self._replaced: list[Attempt] = []
-        self._roles: defaultdict[tuple[bool, str, bool, bool], int] = defaultdict(int)
+        self._roles: defaultdict[Role, int] = defaultdict(int)
+        self.denied: set[str] = set()
+        """The spans that a policy refused, whether or not they then ran."""
 
     def add(self, attempt: Attempt) -> None:
         """A provider's answer was billed whatever else its span says, so nothing replaces one."""
@@ -88,7 +94,7 @@ class Calls:
             for index in range(len(attempts) - 1, -1, -1):
                 attempt = attempts[index]
                 attempt.retry = index > 0 and (attempts[index - 1].state != "completed" or attempt.number > 1)
-                role = (attempt.is_tool, attempt.state, attempt.retry, last)
+                role = (attempt.is_tool, attempt.state, attempt.retry, last, attempt.tool)
                 last = not attempt.retry
                 if role != attempt.role:
                     if attempt.role:
@@ -103,10 +109,22 @@ class Calls:
     def counts(self) -> tuple[int, int, int, int]:
         """Tool calls, those whose last attempt failed, retries, and attempts with no recorded outcome."""
         tools = failed = retries = uncertain = 0
-        for (is_tool, state, retry, last), count in self._roles.items():
+        for (is_tool, state, retry, last, _), count in self._roles.items():
             if is_tool and last and state != "denied":
                 tools += count
                 failed += count * (state == "failed")
             retries += count * retry
             uncertain += count * (state == "uncertain")
         return tools, failed, retries, uncertain
+
+    def tool_counts(self) -> tuple[Units, int, int]:
+        """The calls made of each tool, those proposed of any, and those denied."""
+        made: dict[str, int] = {}
+        proposed = 0
+        for (is_tool, state, _, last, tool), count in self._roles.items():
+            if is_tool and last and count:
+                proposed += count
+                if state != "denied":
+                    made[tool] = made.get(tool, 0) + count
+        roles = (self._attempts[span].role for span in self.denied if span in self._attempts)
+        return tuple(sorted(made.items())), proposed, sum(role[0] and role[3] for role in roles if role)

@@ -11,6 +11,7 @@ from hushtrace.processors.bills import bills
 from hushtrace.processors.calls import Attempt
 from hushtrace.processors.firings import failed_checks, firings
 from hushtrace.processors.runs import Run, RunKey
+from hushtrace.processors.traits import merged, traits
 from hushtrace.rules.loops import action
 from hushtrace.rules.policy import UNDECLARED, Declarations, Fact, declared
 from hushtrace.schemas.events import RUN_FIELDS
@@ -50,6 +51,8 @@ def fold(events: pa.Table, runs: Mapping[RunKey, Run], prices: Prices, tools: De
         _fold_links(table, owners)
         _fold_calls(_calls(table), owners, prices)
         _fold_tools(table, owners, tools)
+        for index, found in traits(table):
+            owners[index].traits = merged(owners[index].traits, found)
         for index, fired in chain(firings(table), failed_checks(table)):
             owners[index].findings.fired.append(fired)
     return events
@@ -128,13 +131,15 @@ def _fold_calls(calls: pa.Table, runs: list[Run], prices: Prices) -> None:
         billed = pc.or_(billed, pc.and_(calls["priced_tool"], pc.not_equal(column(calls, "policy"), "deny")))
     charges = bills(calls.filter(billed), prices)
     places = rows(calls, "owner", "span_id", "parent_span_id", "call_id", "event_id", "incidental")
-    facts = rows(calls, "is_tool", "status", "policy", "start", "attempt")
+    facts = rows(calls, "is_tool", "status", "policy", "start", "attempt", "tool")
     for place, fact, has_bill in zip(places, facts, billed.to_pylist(), strict=True):
         owner, span, parent, call_id, id, incidental = place
-        is_tool, status, policy, start, number = fact
+        is_tool, status, policy, start, number, tool = fact
         state = _STATES[status] if status else "denied" if policy == "deny" else "uncertain"
         span, bill = span or id, next(charges) if has_bill else None
-        attempt = Attempt(span, call_id or span, id, is_tool, state, start, number or 0, bill, incidental)
+        attempt = Attempt(
+            span, call_id or span, id, is_tool, state, start, number or 0, bill, incidental, tool
+        )
         runs[owner].calls.add(attempt)
         if status and not is_tool:
             runs[owner].wrappers.add(attempt, parent)
@@ -156,6 +161,8 @@ def _fold_tools(table: pa.Table, runs: list[Run], tools: Declarations) -> None:
         owner, call, span, id, step, start, end, state = place
         ran, tool, arguments, result, status, policy, polling = fact
         findings = runs[owner].findings
+        if policy == "deny":
+            runs[owner].calls.denied.add(span or id)
         said = declared(tools, runs[owner].key[0], tool) if tools else UNDECLARED
         if ran:
             polling = polling or said.polling

@@ -14,6 +14,7 @@ from hushtrace.processors.findings import Finding, Findings
 from hushtrace.processors.ledger import Charge, Ledger
 from hushtrace.processors.wrappers import Wrappers
 from hushtrace.schemas.events import RUN_FIELDS
+from hushtrace.sinks.columns import Texts, Units
 
 MAX_EVENTS = 1_000_000
 """A run takes no more once it has this many, since a worker must be able to hold it whole."""
@@ -62,6 +63,10 @@ class Summary(NamedTuple):
     dropped_usage: int
     dropped_fields: int
     incidental: bool
+    calls_by_tool: Units
+    proposed_calls: int
+    denied_calls: int
+    traits: Texts
 
 
 class Run:
@@ -72,6 +77,7 @@ class Run:
         self.findings = Findings(tenant_hash, run_id)
         self.calls, self.wrappers = Calls(), Wrappers()
         self.incidental = True
+        self.traits: Texts = ()
         self.ending: tuple[Any, ...] = (0, "", "", "", "")
         """Time, event id, status, error code and stop reason of the latest `run_finished`."""
         self._facts: Sequence[tuple[bool, str]] = _NO_FACTS
@@ -145,4 +151,8 @@ class Run:
         )
         gaps = (len(self._parents), lost_events, lost_usage, self._dropped_fields)
         row = (*self.key, version, *facts, *times, *self.ending[2:], *work, self.findings.loop, *gaps)
-        return Summary._make((*row, self.incidental)), charges, findings
+        return (
+            Summary._make((*row, self.incidental, *self.calls.tool_counts(), self.traits)),
+            charges,
+            findings,
+        )

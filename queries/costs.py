@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from hushtrace.pricing.rate_card import RateCard
-from hushtrace.queries.family import is_top, with_family
+from hushtrace.queries.family import is_top, run_key, with_family
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.queries.tree import TOKENS, Row
 from hushtrace.sinks.store import Store
@@ -51,8 +51,8 @@ def _part(condition: str) -> str:
 
 
 _ANALYSIS = f"""
-    uniqExactIf((l.tenant_hash, {_TOP_RUN}), l.run_id != '' AND r.status != 'dropped') AS runs,
-    uniqExactIf((l.tenant_hash, r.top_id), r.status = 'ok') AS successful_runs,
+    uniqExactIf(if(r.top = 0, l.run_key, r.top), l.run_id != '' AND r.status != 'dropped') AS runs,
+    uniqExactIf(r.top, r.status = 'ok') AS successful_runs,
     sumIf(ifNull(l.cost_usd, 0), l.run_id = '') AS unlinked_usd,
     countIf(l.kind = 'model' AND NOT l.retry AND l.run_id = '') AS unlinked_calls,
     {_part("l.kind IN ('model', 'dropped') AND NOT l.retry")} AS provider_usd,
@@ -95,7 +95,7 @@ def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list
 def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, str, str], Decimal | None]:
     """Money inside these runs' loops, by tenant, run and the finding's key, for loops that hold a charge."""
     sql = f"""SELECT l.tenant_hash AS tenant, l.run_id AS run, w.key AS loop, {_part("1")} AS amount
-        FROM (SELECT * FROM {scope.rows("cost_ledger")} WHERE run_id IN {{ids:Array(String)}}) AS l
+        FROM (SELECT * FROM {_keyed(scope.rows("cost_ledger"))} WHERE run_id IN {{ids:Array(String)}}) AS l
         {_loops(scope)} WHERE {_IN_LOOP} GROUP BY tenant, run, loop"""
     rows = store.query(sql, scope.parameters | {"ids": run_ids})
     return {(row["tenant"], row["run"], row["loop"]): row["amount"] for row in rows}
@@ -151,8 +151,13 @@ def _select(scope: Scope, names: list[str], figures: str, sources: list[str]) ->
     return f"""
         {with_family(scope, scope.rows("agent_runs"))}
         SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{figures}
-        FROM ({" UNION ALL ".join([ledger, *sources])}) AS l
-        LEFT JOIN family AS r ON l.tenant_hash = r.tenant_hash AND l.run_id = r.run_id"""
+        FROM {_keyed(f"({' UNION ALL '.join([ledger, *sources])})")} AS l
+        LEFT JOIN (SELECT *, {run_key()} AS run_key, {run_key(run="top_id")} AS top FROM family) AS r
+        ON l.run_key = r.run_key"""
+
+
+def _keyed(rows: str) -> str:
+    return f"(SELECT *, {run_key()} AS run_key FROM {rows})"
 
 
 def _free_rows(scope: Scope, view: str, kind: str, tool: str, condition: str) -> str:
@@ -167,7 +172,10 @@ def _top_runs(scope: Scope) -> str:
 
 
 def _tool_calls(scope: Scope) -> str:
-    return _free_rows(scope, "agent_tool_calls", "tool_call", "tool", "state != 'denied'")
+    """A row for each call that a summary counts, dated by the start of its run."""
+    each = """(SELECT tenant_hash, run_id, started_at, toString(made.1) AS called, arrayJoin(range(made.2))
+        FROM agent_runs ARRAY JOIN calls_by_tool AS made)"""
+    return _free_rows(scope, each, "tool_call", "called", "1")
 
 
 def _loops(scope: Scope) -> str:
@@ -176,8 +184,8 @@ def _loops(scope: Scope) -> str:
         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"""
     return f"""ASOF LEFT JOIN (
         SELECT * FROM (
-            SELECT tenant_hash, run_id, key, assumeNotNull(wasted_until) AS ends,
+            SELECT {run_key()} AS run_key, key, assumeNotNull(wasted_until) AS ends,
                 greatest(assumeNotNull(wasted_from), max(ends) OVER ({earlier})) AS begins
             FROM {scope.rows("findings")} WHERE wasted_until IS NOT NULL
         ) WHERE begins < ends
-    ) AS w ON l.tenant_hash = w.tenant_hash AND l.run_id = w.run_id AND l.time > w.begins"""
+    ) AS w ON l.run_key = w.run_key AND l.time > w.begins"""

@@ -1,29 +1,66 @@
 """Which top-level run each sub-agent counts towards. Costs, health and searches agree through this SQL."""
 
 from hushtrace.queries.scope import Scope
+from hushtrace.sinks.columns import TRAIT_SEPARATOR
 
 MAX_GENERATIONS = 64
+TRAIT = f"splitByChar('{TRAIT_SEPARATOR}', trait)"
+"""The kind, value and label of a `trait`."""
+_AS_TOP = """tenant_hash, run_id, run_id AS top_id, subject_hash, profile, release, status,
+    toUInt64(0) AS generation"""
+
+
+def run_key(table: str = "", run: str = "run_id") -> str:
+    """One number for a tenant and a run, which is far cheaper to join and group by than two texts."""
+    prefix = f"{table}." if table else ""
+    return f"sipHash64({prefix}tenant_hash, {prefix}{run})"
+
+
+def sub_agents(scope: Scope) -> str:
+    """The tenant and id of each run that names a parent, hidden or not."""
+    return f"SELECT tenant_hash, run_id FROM {scope.rows('run_rows')} WHERE parent_run_id != ''"
+
+
+def _parents(scope: Scope) -> str:
+    return f"SELECT tenant_hash, parent_run_id FROM {scope.rows('run_rows')} WHERE parent_run_id != ''"
 
 
 def is_top(scope: Scope) -> str:
     """A condition on `agent_runs`. A sub-agent whose parent never arrived stands for itself."""
-    known = f"SELECT tenant_hash, run_id FROM {scope.rows('run_rows')}"
+    known = f"SELECT tenant_hash, run_id FROM run_rows WHERE (tenant_hash, run_id) IN ({_parents(scope)})"
     return f"(parent_run_id IN ('', run_id) OR (tenant_hash, parent_run_id) NOT IN ({known}))"
 
 
-def with_family(scope: Scope, runs: str) -> str:
-    """Opens a query with `family`: the top-level ones among `runs`, and all beneath them.
+def with_heirs(scope: Scope, runs: str) -> str:
+    """Opens a query with `heirs`: all that is beneath the top-level ones among `runs`.
 
-    Each has the id, profile, release and status of its top-level run, and the nearest subject.
+    Each has the id, profile, release and status of its top-level run, the nearest subject, and its own
+    traits and counts of tool calls. Only runs that have or are sub-agents are read.
     """
-    return f"""WITH RECURSIVE family AS (
-        SELECT tenant_hash, run_id, run_id AS top_id, subject_hash, profile, release, status,
-            toUInt64(0) AS generation
-        FROM {runs} WHERE {is_top(scope)}
+    return f"""WITH RECURSIVE descent AS (
+        SELECT {_AS_TOP}, traits, proposed_calls, denied_calls
+        FROM {runs} WHERE (tenant_hash, run_id) IN ({_parents(scope)}) AND {is_top(scope)}
         UNION ALL
         SELECT c.tenant_hash, c.run_id, f.top_id, if(c.subject_hash = '', f.subject_hash, c.subject_hash),
-            f.profile, f.release, f.status, f.generation + 1
-        FROM family AS f JOIN (SELECT * FROM {scope.rows("agent_runs")} WHERE NOT {is_top(scope)}) AS c
-        ON c.tenant_hash = f.tenant_hash AND c.parent_run_id = f.run_id
+            f.profile, f.release, f.status, f.generation + 1, c.traits, c.proposed_calls, c.denied_calls
+        FROM descent AS f JOIN (
+            SELECT tenant_hash, run_id, parent_run_id, subject_hash, traits, proposed_calls, denied_calls
+            FROM agent_runs WHERE (tenant_hash, run_id) IN ({sub_agents(scope)}) AND parent_run_id != run_id
+        ) AS c ON c.tenant_hash = f.tenant_hash AND c.parent_run_id = f.run_id
         WHERE f.generation < {MAX_GENERATIONS}
+    ), heirs AS (SELECT * FROM descent WHERE generation > 0)"""
+
+
+def with_family(scope: Scope, runs: str) -> str:
+    """Opens a query with `family`: the top-level ones among `runs`, and their `heirs`."""
+    return f"""{with_heirs(scope, runs)}, family AS (
+        SELECT {_AS_TOP} FROM {runs} WHERE {is_top(scope)}
+        UNION ALL SELECT * EXCEPT (traits, proposed_calls, denied_calls) FROM heirs
     )"""
+
+
+def has_trait(kind: str, values: str = "", labels: str = "") -> str:
+    """A condition on `traits`. `values` and `labels` are SQL arrays of those that count, if not all do."""
+    tests = [f"startsWith(trait, '{kind}{TRAIT_SEPARATOR}')"]
+    tests += [f"has({among}, {TRAIT}[{place}])" for place, among in ((2, values), (3, labels)) if among]
+    return f"arrayExists(trait -> {' AND '.join(tests)}, traits)"

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from hushtrace.queries.costs import TOTALS
-from hushtrace.queries.family import is_top, with_family
+from hushtrace.queries.family import has_trait, is_top, run_key, sub_agents, with_heirs
 from hushtrace.queries.results import Money
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.schemas.calibrations import JUDGE_PROFILE
@@ -21,6 +21,7 @@ DIMENSIONS = {
     "day": "toString(toDate(t.started_at))",
     "hour": "toString(toStartOfHour(t.started_at))",
 }
+_INJECTED = has_trait("check", f"['{INJECTION_RULE}']")
 _ENDED = "t.status != 'running'"
 _FINISHED = "t.status NOT IN ('running', 'abandoned')"
 _PERCENTILES = ", ".join(
@@ -35,8 +36,9 @@ _FIGURES = f"""
     sumIf(w.tokens, {_ENDED}) AS all_tokens, sumIf(w.cost, {_ENDED}) AS all_cost,
     toBool(sumIf(w.usage_gaps, {_ENDED}) = 0) AS usage_complete,
     toBool(sumIf(w.cost_gaps, {_ENDED}) = 0) AS cost_complete,
-    sum(w.calls) AS tool_calls, sum(w.denials) / nullIf(tool_calls, 0) AS denial_rate,
-    countIf(w.injections > 0) / nullIf(runs, 0) AS injection_rate
+    sum(t.proposed_calls + w.calls) AS tool_calls, sum(t.denied_calls + w.denials)
+        / nullIf(tool_calls, 0) AS denial_rate,
+    countIf({_INJECTED} OR w.injected) / nullIf(runs, 0) AS injection_rate
 """
 
 
@@ -86,10 +88,10 @@ def health(
         matches += f" AND profile != '{JUDGE_PROFILE}'"
     runs = f"(SELECT * FROM {scope.rows('agent_runs', time)} WHERE status != 'dropped'{matches})"
     sql = f"""
-        {with_family(scope, runs)}
+        {with_heirs(scope, runs)}
         SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{_FIGURES}
         FROM (SELECT * FROM {runs} WHERE {is_top(scope)}) AS t
-        LEFT JOIN ({_work(scope)}) AS w ON t.tenant_hash = w.tenant_hash AND t.run_id = w.top_id"""
+        LEFT JOIN ({_work(scope, runs)}) AS w ON {run_key("t")} = w.top"""
     if names:
         sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(names)}"
     return [_averaged(row) for row in store.query(sql, scope.parameters | given)]
@@ -119,26 +121,19 @@ def _averaged(row: dict[str, Any]) -> Health:
     return Health(**row, tokens_per_run=tokens, cost_per_run_usd=cost)
 
 
-def _work(scope: Scope) -> str:
-    """What each top-level run and its sub-agents did, whenever they did it."""
-    ours = "(tenant_hash, run_id) IN (SELECT tenant_hash, run_id FROM family)"
+def _work(scope: Scope, runs: str) -> str:
+    """What each top-level run's family spent, whenever it did, and what its sub-agents did."""
+    named = f"SELECT {run_key()} FROM {runs}"
     return f"""
-        SELECT f.tenant_hash AS tenant_hash, f.top_id AS top_id, sum(p.tokens) AS tokens, sum(p.cost) AS cost,
-            sum(p.usage_gap) AS usage_gaps, sum(p.cost_gap) AS cost_gaps, sum(p.calls) AS calls,
-            sum(p.denials) AS denials, sum(p.injections) AS injections
+        SELECT if(h.top = 0, key, h.top) AS top, sum(input_tokens + output_tokens) AS tokens,
+            sum(cost_usd) AS cost, countIf(charged AND NOT usage_complete) AS usage_gaps,
+            countIf(charged AND NOT cost_complete) AS cost_gaps, sum(proposed_calls) AS calls,
+            sum(denied_calls) AS denials, max(h.injected) AS injected
         FROM (
-            SELECT tenant_hash, run_id, input_tokens + output_tokens AS tokens, cost_usd AS cost,
-                toUInt8(NOT usage_complete) AS usage_gap, toUInt8(NOT cost_complete) AS cost_gap,
-                0 AS calls, 0 AS denials, 0 AS injections
-            FROM (
-                SELECT tenant_hash, run_id, {TOTALS} FROM {scope.rows("cost_ledger")} AS l
-                WHERE {ours} GROUP BY tenant_hash, run_id
-            )
-            UNION ALL
-            SELECT tenant_hash, run_id, 0, 0, 0, 0, count(), countIf(policy = 'deny'), 0
-            FROM {scope.rows("agent_tool_calls")} WHERE {ours} GROUP BY tenant_hash, run_id
-            UNION ALL
-            SELECT tenant_hash, run_id, 0, 0, 0, 0, 0, 0, 1 FROM {scope.rows("agent_events")}
-            WHERE {ours} AND event = 'check_evaluated' AND rule = '{INJECTION_RULE}' AND verdict = 'fail'
-        ) AS p JOIN family AS f ON p.tenant_hash = f.tenant_hash AND p.run_id = f.run_id
-        GROUP BY f.tenant_hash, f.top_id"""
+            SELECT {run_key("l")} AS key, true AS charged, {TOTALS} FROM {scope.rows("cost_ledger")} AS l
+            WHERE key IN ({named}) OR (tenant_hash, run_id) IN ({sub_agents(scope)}) GROUP BY key
+        ) AS spent FULL JOIN (
+            SELECT {run_key()} AS key, {run_key(run="top_id")} AS top, proposed_calls, denied_calls,
+                {_INJECTED} AS injected
+            FROM heirs
+        ) AS h USING (key) GROUP BY top"""

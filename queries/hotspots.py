@@ -5,12 +5,20 @@ from math import hypot, sqrt
 
 from pydantic import BaseModel
 
+from hushtrace.queries.family import TRAIT, has_trait, is_top
 from hushtrace.queries.scope import QueryError, Scope
-from hushtrace.queries.search import judged, lineage, spans
+from hushtrace.queries.search import lineage, outcome_of
+from hushtrace.sinks.columns import TRAIT_SEPARATOR
 from hushtrace.sinks.store import Store
 
 DIMENSIONS = ("tool", "step", "empty", "error", "profile", "tenant", "release")
 _Z = 1.96
+# A labelled step counts with its label and without.
+_COUNTED = """arrayDistinct(arrayConcat(
+    traits,
+    arrayMap(t -> concat(substringIndex(t, '|', 2), '|'), arrayFilter(t -> NOT endsWith(t, '|'), traits)),
+    ['all|all|', concat('profile|', profile), concat('release|', release), concat('tenant|', tenant)]
+))""".replace("|", TRAIT_SEPARATOR)
 
 
 class Hotspot(BaseModel):
@@ -42,24 +50,20 @@ def hotspots(
         raise QueryError(f"Hot spots go by {', '.join(DIMENSIONS)}")
     rows = store.query(
         f"""{lineage(scope)}
-        SELECT trait.1 AS dimension, trait.2 AS value, trait.3 AS label,
-            countIf(outcome = 'failed') AS failed, countIf(outcome = 'successful') AS successful
-        FROM (
-            SELECT outcome, arrayJoin(arrayConcat(traits, [
-                ('all', 'all', ''), ('profile', profile, ''), ('release', release, ''),
-                ('tenant', r.tenant_hash, '')
-            ])) AS trait
-            FROM {judged(scope)} AS r LEFT JOIN (
-                SELECT l.tenant AS tenant, l.root AS root, groupUniqArrayArray([
-                    ('tool', tool, ''), ('step', step, ''), ('step', step, label), ('empty', empty, ''),
-                    ('error', error, '')
-                ]) AS traits
-                FROM {spans(scope)} AS s
-                JOIN lineage AS l ON s.tenant_hash = l.tenant AND s.run_id = l.member
-                GROUP BY tenant, root
-            ) AS t ON r.tenant_hash = t.tenant AND r.run_id = t.root
-        )
-        WHERE value != '' GROUP BY dimension, value, label""",
+        SELECT {TRAIT}[1] AS dimension, {TRAIT}[2] AS value, {TRAIT}[3] AS label, failed, successful FROM (
+            SELECT trait, countIf(outcome = 'failed') AS failed, countIf(outcome = 'successful') AS successful
+            FROM (
+                SELECT *, {outcome_of(has_trait("check"))} AS outcome FROM (
+                    SELECT r.tenant_hash AS tenant, status, profile, release,
+                        arrayConcat(r.traits, h.below) AS traits
+                    FROM (SELECT * FROM {scope.rows("agent_runs", "started_at")} WHERE {is_top(scope)}) AS r
+                    LEFT JOIN (
+                        SELECT tenant_hash, top_id, groupUniqArrayArray(traits) AS below FROM heirs
+                        GROUP BY tenant_hash, top_id
+                    ) AS h ON r.tenant_hash = h.tenant_hash AND r.run_id = h.top_id
+                ) WHERE outcome != ''
+            ) ARRAY JOIN {_COUNTED} AS trait GROUP BY trait
+        ) WHERE value != ''""",
         scope.parameters,
     )
     total = next((row for row in rows if row["dimension"] == "all"), {"failed": 0, "successful": 0})

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -66,23 +67,24 @@ class Queries:
             raise QueryError("Several tenants have a run with this id; name the tenant")
         scope = Scope(found[0].tenant_hash)
         family = self._family(scope, found[0])
-        views = Views(self._store, scope, [(run.tenant_hash, run.run_id) for run in family.values()])
-        spans = self._read(
-            scope,
-            f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} WHERE {_OF_RUNS} "
-            "ORDER BY started_at, step, attempt, span_id",
-            ids=list(family),
-        )
-        charges = self._read(
-            scope,
-            f"SELECT run_id, span_id, {TOTALS} FROM {scope.rows('cost_ledger')} AS l WHERE {_OF_RUNS} "
-            "GROUP BY run_id, span_id",
-            ids=list(family),
-        )
+        members = list(family)
+        charged = f"""SELECT run_id, span_id, {TOTALS} FROM {scope.rows("cost_ledger")} AS l
+            WHERE {_OF_RUNS} GROUP BY run_id, span_id"""
+        with ThreadPoolExecutor(2) as pool:
+            charges = pool.submit(self._read, scope, charged, ids=members)
+            order = f"WHERE {_OF_RUNS} ORDER BY time, rule, key"
+            findings = pool.submit(self._findings, scope, order, ids=members)
+            views = Views(self._store, scope, [(found[0].tenant_hash, id) for id in members])
+            spans = self._read(
+                scope,
+                f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} WHERE {_OF_RUNS} "
+                "ORDER BY started_at, step, attempt, span_id",
+                ids=members,
+            )
         return RunDetail(
             **vars(found[0]),
-            findings=self._findings(scope, f"WHERE {_OF_RUNS} ORDER BY time, rule, key", ids=list(family)),
-            spans=arrange(list(family.values()), spans, charges),
+            findings=findings.result(),
+            spans=arrange(list(family.values()), spans, charges.result()),
         )
 
     def costs(self, scope: Scope, by: Sequence[str] = ()) -> list[Cost]:
@@ -147,8 +149,12 @@ class Queries:
     def _family(self, scope: Scope, run: Run) -> dict[str, Run]:
         """The run, then its sub-agents, a generation at a time."""
         family, parents = {run.run_id: run}, [run.run_id]
+        named = f"SELECT run_id FROM {scope.rows('run_rows')} WHERE parent_run_id IN {{ids:Array(String)}}"
         while parents:
-            below = self._runs_where(scope, "parent_run_id IN {ids:Array(String)}", parents)
+            # Without FINAL, only the column of parents is read.
+            ids = [row["run_id"] for row in self._read(scope, named, ids=parents)]
+            children = self._runs_where(scope, _OF_RUNS, ids) if ids else []
+            below = [child for child in children if child.parent_run_id in family]
             parents = [child.run_id for child in below if child.run_id not in family]
             family |= {child.run_id: child for child in below}
         return family
@@ -156,8 +162,9 @@ class Queries:
     def _findings(self, scope: Scope, clauses: str, **parameters: Any) -> list[Finding]:
         rows = self._read(scope, f"SELECT * FROM {scope.rows('findings', 'time')} {clauses}", **parameters)
         if rows:
-            sql = f"SELECT finding_id, verdict FROM {Scope(scope.tenant_hash).rows('reviews')}"
-            marks = {mark["finding_id"]: mark["verdict"] for mark in self._read(scope, sql)}
+            sql = "SELECT finding_id, verdict FROM review_rows FINAL WHERE finding_id IN {ids:Array(String)}"
+            given = self._read(scope, sql, ids=[row["id"] for row in rows])
+            marks = {mark["finding_id"]: mark["verdict"] for mark in given}
             rows = [row | {"review": marks.get(row["id"])} for row in rows]
         if loops := [row for row in rows if row["rule"] == "loop"]:
             money = wasted(self._store, scope, [row["run_id"] for row in loops])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from hushtrace.queries.family import with_family
+from hushtrace.queries.family import has_trait, is_top, with_heirs
 from hushtrace.queries.results import Run
 from hushtrace.queries.scope import QueryError, Scope, micros
 
@@ -46,43 +46,31 @@ class RunFilter:
     """Leave sub-agents out, and count what they did as their top-level run's."""
 
 
-def spans(scope: Scope) -> str:
-    """What each span is searched by, without the cost of pairing attempts as `agent_spans` does."""
-    return f"""(SELECT tenant_hash, run_id, max(e.tool) AS tool, max(e.label) AS label,
-        coalesce(nullIf(maxIf(name, startsWith(event, 'step')), ''), max(step_type)) AS step,
-        if(countIf(result_count = 0) > 0, if(tool != '', tool, step), '') AS empty,
-        max(error_code) AS error
-    FROM {scope.rows("agent_events")} AS e
-    WHERE startsWith(event, 'step') OR e.tool != '' OR error_code != ''
-    GROUP BY tenant_hash, run_id, if(span_id = '', event_id, span_id), left(event, 4))"""
-
-
 def lineage(scope: Scope) -> str:
-    """Opens a query with `lineage`: each top-level run in scope as `root`, beside itself and its heirs."""
-    return f"""WITH lineage AS (
-        {with_family(scope, scope.rows("agent_runs", "started_at"))}
-        SELECT CAST(tenant_hash, 'String') AS tenant, top_id AS root, run_id AS member FROM family
-    )"""
+    """Opens a query with the `heirs` of the top-level runs that began in the scope."""
+    return with_heirs(scope, scope.rows("agent_runs", "started_at"))
 
 
-def _having(rows: str, condition: str, top_level: bool) -> str:
-    keys = f"SELECT tenant_hash, run_id FROM {rows} WHERE {condition}"
-    if top_level:
-        keys = f"SELECT tenant, root FROM lineage WHERE (tenant, member) IN ({keys})"
-    return f"(tenant_hash, run_id) IN ({keys})"
+def _having(condition: str, top_level: bool) -> str:
+    below = f" OR (tenant_hash, run_id) IN (SELECT tenant_hash, top_id FROM heirs WHERE {condition})"
+    return f"({condition}{below * top_level})"
+
+
+def outcome_of(checked: str) -> str:
+    """SQL for a run's `Outcome`, or for empty text if it has none: it is running, or was cancelled."""
+    ended = "status IN ('error', 'limit', 'abandoned')"
+    return f"multiIf({ended} OR {checked}, 'failed', status = 'ok', 'successful', '')"
 
 
 def outcome(scope: Scope, top_level: bool) -> str:
-    """SQL for a run's `Outcome`, or for empty text if it has none: it is running, or was cancelled."""
-    checked = _having(scope.rows("agent_events"), "event = 'check_evaluated' AND verdict = 'fail'", top_level)
-    ended = "status IN ('error', 'limit', 'abandoned')"
-    return f"multiIf({ended} OR {checked}, 'failed', status = 'ok', 'successful', '')"
+    """`outcome_of` a row of `agent_runs`. With `top_level` it needs `lineage`."""
+    return outcome_of(_having(has_trait("check"), top_level))
 
 
 def judged(scope: Scope) -> str:
     """The top-level runs that have an `outcome`. Needs `lineage`."""
     return f"""(SELECT *, {outcome(scope, True)} AS outcome FROM {scope.rows("agent_runs", "started_at")}
-    WHERE (tenant_hash, run_id) IN (SELECT tenant, root FROM lineage) AND outcome != '')"""
+    WHERE {is_top(scope)} AND outcome != '')"""
 
 
 def matching(
@@ -101,18 +89,21 @@ def matching(
 
     top = wanted.top_level
     tests = [among(name, column) for name, column in _RUN_COLUMNS.items() if name in given]
-    # A step and a label describe one span.
-    for names in (["tool"], ["step", "label"], ["empty"], ["error"]):
-        if parts := [among(name) for name in names if name in given]:
-            tests.append(_having(spans(scope), " AND ".join(parts), top))
+    arrays = {name: f"{{by_{name}:Array(String)}}" for name in given}
+    for kind in ("tool", "step", "empty", "error"):
+        # A step and a label describe one span.
+        asked = arrays.get(kind, ""), arrays.get("label", "") if kind == "step" else ""
+        if any(asked):
+            tests.append(_having(has_trait(kind, *asked), top))
     if wanted.id:
         tests.append(f"({' OR '.join(among('id', column) for column in _IDS)})")
     if wanted.finding:
-        tests.append(_having(scope.rows("findings"), among("finding", "rule"), top))
+        found = f"SELECT tenant_hash, run_id FROM {scope.rows('findings')} WHERE {among('finding', 'rule')}"
+        tests.append(_having(f"(tenant_hash, run_id) IN ({found})", top))
     if wanted.outcome:
         tests.append(among("outcome", outcome(scope, top)))
     if top:
-        tests.append("(tenant_hash, run_id) IN (SELECT tenant, root FROM lineage)")
+        tests.append(is_top(scope))
     sql = f"""({lineage(scope) if top else ""} SELECT * FROM {scope.rows("agent_runs", "started_at")}
     WHERE {" AND ".join(tests) or 1})"""
     values = {}

@@ -16,6 +16,8 @@ MONEY = pa.decimal128(38, 18)
 MONEY_STEP = Decimal(1).scaleb(-MONEY.scale)
 _EARLIEST, _LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) * 10**6 for year in (1972, 2100))
 Units = tuple[tuple[str, int], ...]
+Texts = tuple[str, ...]
+TRAIT_SEPARATOR = "\x1f"
 _TYPES: dict[Any, pa.DataType] = {
     str: pa.string(),
     int: pa.int64(),
@@ -26,6 +28,7 @@ _TYPES: dict[Any, pa.DataType] = {
     AwareDatetime: TIME,
     datetime: TIME,
     dict: pa.map_(pa.string(), pa.string()),
+    Texts: pa.list_(pa.string()),
     Units: pa.map_(pa.string(), pa.int64()),
 }
 EVENT_TYPES = {name: _TYPES[spec.type] for name, spec in FIELDS.items()} | {

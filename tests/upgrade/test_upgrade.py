@@ -8,11 +8,12 @@ from pathlib import Path
 from hushtrace.jobs.backup.restoring import Choices, restore
 from hushtrace.jobs.backup.saving import back_up
 from hushtrace.privacy.keys import Keyring
+from hushtrace.processors.pipeline import Pipeline
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.objects import Folder
 from hushtrace.sinks.store import Store
-from tests.cli.conftest import Cli
 from tests.erasure.traces import holding
+from tests.services.cli import Cli
 from tests.services.server import KEY, Server
 from tests.upgrade.record import SUBJECT, TENANT, text
 
@@ -75,3 +76,19 @@ def test_a_backup_of_its_schema_is_migrated_as_it_is_restored(tmp_path):
     restore(new, Folder(tmp_path / "backup"), Choices(without_later_tombstones=True))
     with closing(Store.open(new)) as store:
         assert_whole(store)
+
+
+def test_older_summaries_get_what_the_pipeline_would_give_them_however_often_it_is_tried(tmp_path):
+    settings = Settings(key=KEY, data=tmp_path)
+    lay_down(settings)
+    sql = """SELECT tenant_hash, run_id, calls_by_tool, proposed_calls, denied_calls, traits
+        FROM agent_runs ORDER BY tenant_hash, run_id"""
+    with closing(Store.open(settings)) as store:
+        filled = store.query(sql)
+        assert any(run["calls_by_tool"] for run in filled) and any(run["traits"] for run in filled)
+        store.command("DELETE FROM schema_migrations WHERE number >= 10")
+        store.migrate()
+        assert store.query(sql) == filled
+        store.command("TRUNCATE TABLE run_rows")
+        Pipeline(store, settings).finish((run["tenant_hash"], run["run_id"]) for run in filled)
+        assert store.query(sql) == filled
