@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -11,7 +11,7 @@ from hushtrace.schemas.calibrations import THIN, Measured
 ALPHA = 0.05
 MAX_LABELS = 200
 Interval = tuple[float, float]
-_Pairs = Mapping[tuple[str, str | None], int]
+_Pairs = Mapping[tuple[Any, str | None], int]
 
 
 class TooManyLabels(ValueError):
@@ -129,7 +129,7 @@ def _kappa(pairs: _Pairs) -> tuple[float | None, Interval | None]:
     labels = sorted({label for pair in pairs for label in pair}, key=repr)
     if len(labels) < 2:
         return None, None
-    table = numpy.array([[pairs.get((human, judge), 0) for judge in labels] for human in labels], float)
+    table = numpy.array([[pairs.get((human, judge), 0) for judge in labels] for human in labels])
     with numpy.errstate(all="ignore"):
         found = cohens_kappa(table)
     spread = found.var_kappa > 1e-12

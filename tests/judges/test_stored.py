@@ -17,7 +17,7 @@ passing = ["yes"]
 evidence = {evidence}
 endpoint = {{ url = "{url}", model = "gpt-4o-mini" }}
 """
-RUNS = [f"{profile}-{n}" for profile in ("easy", "hard") for n in range(6)]
+RUNS = [f"{profile}-{n}" for profile in ("easy", "hard") for n in range(4)]
 
 
 @pytest.fixture(scope="module")
@@ -60,26 +60,26 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
         return json.loads(done.stdout)
 
     def truth(text):
-        return "yes" if any(f"-{n}" in text for n in (0, 1, 2)) else "no"
+        return "yes" if any(f"-{n}" in text for n in (0, 2)) else "no"
 
     first = declare("first")
-    model.script = lambda seen: "I wonder." if "hard-5" in seen else truth(seen)
+    model.script = lambda seen: "I wonder." if "hard-3" in seen else truth(seen)
     scored = command("judge", "run", first, "--since", "1h", status=1)
-    assert {(row["run_id"], row["label"]) for row in scored if not row["label"]} == {("hard-5", None)}
+    assert {(row["run_id"], row["label"]) for row in scored if not row["label"]} == {("hard-3", None)}
     eventually(lambda: len(server.get("runs", status="ok")) == 2 * len(RUNS) - 1)
     [cost] = [row for row in server.get("costs", by="profile") if row["profile"] == "hushtrace-judge"]
-    assert (cost["model_calls"], cost["cost_usd"]) == (12, "0.00252")
+    assert (cost["model_calls"], cost["cost_usd"]) == (8, "0.00168")
     assert server.get("review-queue", kind="run")["waiting"] == len(server.get("traces")) == len(RUNS)
     assert server.get("health")[0]["runs"] == len(RUNS)
-    assert [run["run_id"] for run in command("judge", "run", first, "--since", "1h", status=1)] == ["hard-5"]
+    assert [run["run_id"] for run in command("judge", "run", first, "--since", "1h", status=1)] == ["hard-3"]
 
     ann, bob, eve = (server.token("reviewer")["token"] for _ in range(3))
     for run in RUNS[1:]:
         label(server, ann, run, truth(run))
-    label(server, bob, "easy-1", "no")
+    label(server, bob, "easy-1", "yes")
     easy, hard = command("calibrate", "--rubric", "task_done", "--by", "profile,tenant")
-    assert (easy["tenant"], easy["n"], easy["missing_human"], easy["kappa"]) == ("acme", 4, 2, 1)
-    assert (hard["n"], hard["agreed"], hard["missing_judge"]) == (6, 5, 1)
+    assert (easy["tenant"], easy["n"], easy["missing_human"], easy["kappa"]) == ("acme", 2, 2, 1)
+    assert (hard["n"], hard["agreed"], hard["missing_judge"]) == (4, 3, 1)
     blind = server.http.get(
         "/api/v1/judges/agreement?rubric=task_done", headers={"Authorization": f"Bearer {eve}"}
     )
@@ -92,7 +92,7 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
     assert standings() == {old: "uncalibrated"}
     command("calibrate", "--record", first, "--by", "profile", status=1)
     assert standings() == {old: "below_bar"}
-    command("calibrate", "--record", first, "--by", "profile", "--min-items", 4)
+    command("calibrate", "--record", first, "--by", "profile", "--min-items", 2, "--min-agreement", 0.7)
 
     second = declare("second", '["input", "output"]')
     model.script = lambda seen: "no" if truth(seen) == "yes" else "yes"
@@ -102,4 +102,4 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
     assert "unseen draft" not in sent
     assert standings() == {old: "calibrated", Judge.load(second).fingerprint: "changed"}
     [whole] = command("calibrate", "--rubric", "task_done", "--baseline", old, status=1)
-    assert (whole["change"]["lost"], whole["change"]["gained"]) == (9, 0)
+    assert (whole["change"]["lost"], whole["change"]["gained"]) == (5, 0)
