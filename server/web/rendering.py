@@ -29,6 +29,15 @@ def percent(share: float | None) -> str:
     return f"{min(max(share, 0.001), 0.999):.1%}" if 0 < share < 1 else f"{share:.0%}"
 
 
+def _plain(value: object) -> str:
+    """A value from JSON, without its brackets and quotes."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {_plain(inner)}" for name, inner in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_plain, value))
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
 templates = Environment(
     loader=PackageLoader("hushtrace.server.web"),
     autoescape=True,
@@ -43,6 +52,7 @@ templates.filters.update(
     count=display.count,
     duration=display.duration,
     clock=_clock,
+    plain=_plain,
     percent=percent,
 )
 
