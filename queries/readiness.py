@@ -84,8 +84,7 @@ def _rates(rule: str, profile: str, runs: int, counts: dict[str, Any]) -> Readin
     )
 
 
-def is_check(store: Store, scope: Scope, rule: str) -> bool:
-    """Whether an application in the scope has recorded a check of this name."""
-    sql = f"""SELECT 1 FROM {scope.rows("agent_events")}
-        WHERE event = 'check_evaluated' AND rule = {{rule:String}} LIMIT 1"""
-    return bool(store.query(sql, scope.parameters | {"rule": rule}))
+def checks(store: Store, scope: Scope) -> set[str]:
+    """The names of the checks that applications in the scope have recorded."""
+    sql = f"SELECT DISTINCT rule FROM {scope.rows('agent_events')} WHERE event = 'check_evaluated'"
+    return {row["rule"] for row in store.query(sql, scope.parameters)}

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from hushtrace.queries import Scope
-from hushtrace.queries.readiness import Readiness, is_check, readiness
+from hushtrace.queries.readiness import Readiness, checks, readiness
 from hushtrace.rules.budgets import Mode
 from hushtrace.rules.modes import EVERY_TENANT, Modes
 from hushtrace.schemas.fields import MAX_NAME
@@ -132,8 +132,8 @@ async def demote_rule(wanted: Target, caller: Admin, server: Server) -> list[Rul
 def _is_known(rule: str, scope: Scope, server: Services) -> bool:
     """A report repeats the name that was asked for, so that must be a rule's and not just any text."""
     fired = f"SELECT 1 AS one FROM {scope.rows('findings')} WHERE rule = {{rule:String}} LIMIT 1"
-    return bool(server.store.query(fired, scope.parameters | {"rule": rule})) or is_check(
-        server.store, scope, rule
+    return bool(server.store.query(fired, scope.parameters | {"rule": rule})) or rule in checks(
+        server.store, scope
     )
 
 
@@ -150,7 +150,7 @@ def _mode(wanted: Target, mode: Mode, caller: Token, server: Services) -> RuleMo
 def _promote(wanted: Promotion, caller: Token, server: Services) -> RuleMode:
     mode = _mode(wanted, "enforce", caller, server)
     scope = Scope(mode.tenant_hash or None)
-    if mode.rule != "loop" and not is_check(server.store, scope, mode.rule):
+    if mode.rule != "loop" and mode.rule not in checks(server.store, scope):
         raise HTTPException(
             422,
             "Only a rule that the agent can enforce is promoted: `loop`, or a check that your application "
@@ -162,7 +162,7 @@ def _promote(wanted: Promotion, caller: Token, server: Services) -> RuleMode:
     ):
         raise HTTPException(422, f"A tenant may have {MAX_MODES_PER_TENANT} promotions; demote one first")
     [evidence] = readiness(server.store, scope, mode.rule, mode.profile)
-    if (lack := _lack(evidence, server)) and not wanted.override:
+    if (lack := shortfall(evidence, server)) and not wanted.override:
         raise HTTPException(409, f"Not promoted: {lack}. An override, with a reason, is audited")
     mode.overridden = bool(lack)
     detail = evidence.model_dump(include={"rule", "profile", "reviewed", "false_alarms"})
@@ -171,7 +171,8 @@ def _promote(wanted: Promotion, caller: Token, server: Services) -> RuleMode:
     return mode
 
 
-def _lack(evidence: Readiness, server: Services) -> str | None:
+def shortfall(evidence: Readiness, server: Services) -> str | None:
+    """What the reviews lack for a promotion, if anything."""
     needed, ceiling = server.settings.promotion_reviews, server.settings.promotion_false_alarms
     if evidence.reviewed < needed:
         return f"{needed} reviewed findings are needed, and this profile has {evidence.reviewed}"
