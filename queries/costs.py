@@ -37,6 +37,7 @@ TOTALS = f"""
     toBool(calls_without_usage = 0 AND sum(l.dropped_usage) = 0) AS usage_complete,
     toBool(usage_complete AND unpriced_calls = 0) AS cost_complete
 """
+KEYS_FIRST = "SETTINGS optimize_move_to_prewhere_if_final = 1"
 _NO_USAGE = "(l.usage = 'unavailable')"
 _NO_COST = f"({_NO_USAGE} OR l.cost_usd IS NULL)"
 _IN_LOOP = "w.key != '' AND l.time <= w.ends"
@@ -92,11 +93,21 @@ def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list
     return [_with_per_run(row) for row in rows.values()]
 
 
+def charges_of(scope: Scope) -> str:
+    """The ledger rows of the runs in the parameter `ids`, for a query that ends with `KEYS_FIRST`.
+
+    Their keys are found first, so that only rows with those keys are merged.
+    """
+    theirs = "run_id IN {ids:Array(String)}"
+    keys = f"SELECT tenant_hash, key FROM {scope.rows('ledger_rows')} WHERE {theirs}"
+    return f"(SELECT * FROM {scope.rows('cost_ledger')} WHERE {theirs} AND (tenant_hash, key) IN ({keys}))"
+
+
 def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, str, str], Decimal | None]:
     """Money inside these runs' loops, by tenant, run and the finding's key, for loops that hold a charge."""
     sql = f"""SELECT l.tenant_hash AS tenant, l.run_id AS run, w.key AS loop, {_part("1")} AS amount
-        FROM (SELECT * FROM {_keyed(scope.rows("cost_ledger"))} WHERE run_id IN {{ids:Array(String)}}) AS l
-        {_loops(scope)} WHERE {_IN_LOOP} GROUP BY tenant, run, loop"""
+        FROM {_keyed(charges_of(scope))} AS l
+        {_loops(scope)} WHERE {_IN_LOOP} GROUP BY tenant, run, loop {KEYS_FIRST}"""
     rows = store.query(sql, scope.parameters | {"ids": run_ids})
     return {(row["tenant"], row["run"], row["loop"]): row["amount"] for row in rows}
 

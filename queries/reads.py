@@ -10,7 +10,7 @@ from hushtrace.pricing.rate_card import RateCard
 from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.queries.archived import Views
-from hushtrace.queries.costs import TOTALS, costs, wasted
+from hushtrace.queries.costs import KEYS_FIRST, TOTALS, charges_of, costs, wasted
 from hushtrace.queries.free_sql import run_read_only
 from hushtrace.queries.results import Cost, Finding, Run, RunDetail
 from hushtrace.queries.scope import QueryError, Scope
@@ -68,8 +68,8 @@ class Queries:
         scope = Scope(found[0].tenant_hash)
         family = self._family(scope, found[0])
         members = list(family)
-        charged = f"""SELECT run_id, span_id, {TOTALS} FROM {scope.rows("cost_ledger")} AS l
-            WHERE {_OF_RUNS} GROUP BY run_id, span_id"""
+        charged = f"""SELECT run_id, span_id, {TOTALS} FROM {charges_of(scope)} AS l
+            GROUP BY run_id, span_id {KEYS_FIRST}"""
         with ThreadPoolExecutor(2) as pool:
             charges = pool.submit(self._read, scope, charged, ids=members)
             order = f"WHERE {_OF_RUNS} ORDER BY time, rule, key"
