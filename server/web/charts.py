@@ -1,17 +1,17 @@
 """Figures over time, as charts.html lays them out and charts.js draws them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from hushtrace.queries import Scope
-from hushtrace.queries.overview import first_run_at
-from hushtrace.queries.results import Cost
+from hushtrace.queries.overview import Spent, first_run_at
 from hushtrace.schemas import display
 from hushtrace.sinks.store import Store
 
+Group = TypeVar("Group")
 MOST_BUCKETS = 75
 STEPS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
 """The dimensions of time that health and costs share, finest first."""
@@ -54,23 +54,23 @@ class Timeline:
     def step(self) -> timedelta:
         return STEPS[self.by]
 
-    def buckets(self, groups: Iterable[Any], cells: Callable[[Any], list[Cell]]) -> list[Bucket]:
-        """Of groups that were read by `by`, in order of time. An empty bucket has no group, and stays out."""
+    def buckets(self, groups: Mapping[str, Group], cells: Callable[[Group], list[Cell]]) -> list[Bucket]:
+        """From groups by the time at which they start. An empty bucket has no group, and stays out."""
         found = []
-        for group in groups:
-            start = datetime.fromisoformat(getattr(group, self.by)).replace(tzinfo=UTC)
+        for time, group in sorted(groups.items()):
+            start = datetime.fromisoformat(time).replace(tzinfo=UTC)
             end = start + self.step
             since, until = max(start, self.scope.since or start), min(end, self.scope.until or end)
             found.append(Bucket(start, since, until, cells(group)))
-        return sorted(found, key=lambda bucket: bucket.start)
+        return found
 
 
-def spend(group: Cost) -> list[Cell]:
+def spend(group: Spent) -> list[Cell]:
     text = display.dollars(group.cost_usd, group.cost_complete)
     return [_total(group.cost_usd, text, group.cost_complete), counted(group.model_calls)]
 
 
-def tokens(group: Cost) -> list[Cell]:
+def tokens(group: Spent) -> list[Cell]:
     amounts = (group.input_tokens + group.output_tokens, group.input_tokens, group.output_tokens)
     return [counted(amount, group.usage_complete) for amount in amounts]
 

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse
 from hushtrace.jobs.reconciliation import books
 from hushtrace.jobs.reconciliation.compare import add_up
 from hushtrace.jobs.reconciliation.results import Comparison
+from hushtrace.queries.overview import spend_over_time
 from hushtrace.queries.waste import failed_spend
 from hushtrace.server.rules import QuotaStatus, quota_statuses
 from hushtrace.server.web import charts
@@ -25,14 +26,15 @@ router = APIRouter()
 def show_costs(visit: Viewing, by: Tab = "model") -> HTMLResponse:
     store, queries, scope = visit.server.store, visit.server.queries, visit.scope
     line, bills = Timeline.of(store, scope), _bills(visit)
-    spend = line.buckets(queries.costs(scope, [line.by]), charts.spend)
+    [total], spent = queries.costs(scope), spend_over_time(store, scope, line.by)
     return visit.page(
         "costs.html",
         by=by,
         line=line,
-        spend=spend,
-        total=queries.costs(scope)[0] if spend else None,
-        failed=failed_spend(store, scope) if spend else [],
+        spend=line.buckets(spent, charts.spend),
+        dropped=sum(group.dropped_calls for group in spent.values()),
+        total=total if spent or total.runs else None,
+        failed=failed_spend(store, scope),
         budgets=_budgets(visit),
         bills=bills,
         billed=add_up(bills or []),

@@ -24,17 +24,18 @@ router = APIRouter()
 
 @router.get("/")
 def show_health(visit: Viewing) -> HTMLResponse:
-    store, queries, scope = visit.server.store, visit.server.queries, visit.scope
+    store, scope = visit.server.store, visit.scope
     [total] = health(store, scope)
     if not total.runs:
         return visit.page("health.html", total=total)
     line = Timeline.of(store, scope)
-    runs, spent = health(store, scope, [line.by]), queries.costs(scope, [line.by])
+    runs = {getattr(group, line.by): group for group in health(store, scope, [line.by])}
+    spent = overview.spend_over_time(store, scope, line.by)
     return visit.page(
         "health.html",
         total=total,
         line=line,
-        spent=spent,
+        spent=spent.values(),
         success=line.buckets(runs, _success),
         latency=line.buckets(runs, _latency),
         tokens=line.buckets(spent, charts.tokens),

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from hushtrace.queries import Scope
 from hushtrace.schemas.fields import MAX_NAME
@@ -26,6 +26,9 @@ PERIODS: dict[Period, tuple[str, timedelta | None]] = {
     "30d": ("Last 30 days", timedelta(days=30)),
     "all": ("All time", None),
 }
+_Time = Annotated[
+    AwareDatetime, Field(ge=datetime.min.replace(tzinfo=UTC), le=datetime.max.replace(tzinfo=UTC))
+]
 _CARRIED = ("tenant", "period", "since", "until")
 
 
@@ -85,8 +88,8 @@ class Admit:
         server: Server,
         tenant: Annotated[str, Query(max_length=MAX_NAME)] = "",
         period: Period = "7d",
-        since: AwareDatetime | None = None,
-        until: AwareDatetime | None = None,
+        since: _Time | None = None,
+        until: _Time | None = None,
     ) -> Visit:
         secret = request.cookies.get(cookie_name(request))
         caller = await asyncio.to_thread(server.sessions.token, secret) if secret else None

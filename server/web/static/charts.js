@@ -141,7 +141,13 @@
       },
       axes: [
         { ...axis, size: 28, gap: 9, space: 70, grid: { show: false }, values: (_, ticks, a, b, apart) => ticks.map((time) => tick(time, apart)) },
-        { ...axis, size: 56, space: 30, grid: { stroke: () => colour("line"), width: 1 }, values: (_, ticks) => ticks.map(UNITS[unit]) },
+        {
+          ...axis,
+          space: 30,
+          size: (_, texts) => Math.max(52, ...(texts ?? []).map((text) => 7 * text.length + 6)),
+          grid: { stroke: () => colour("line"), width: 1 },
+          values: (_, ticks) => ticks.map((value) => (columns[0].some((known) => known !== null) ? UNITS[unit](value) : "")),
+        },
       ],
       series: [{}, ...tones.map((tone) => {
         const paint = () => colour(tone);
