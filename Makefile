@@ -2,15 +2,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+ALL := --editable ".[server,dev,frameworks]"
 PACKAGES := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test lint kafka bench chaos typing constraints
+# Tests start hundreds of processes, each of which would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo install test lint kafka bench chaos typing constraints
 
 demo: .venv/.server
 	$(BIN)/hushtrace demo $(ARGS)
 
+# Everything at once. uv is quicker than pip, which takes over where only it is set up for a mirror.
+install: | $(BIN)/python
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt $(ALL) || $(INSTALL) $(ALL)
+	@touch .venv/.server .venv/.dev .venv/.frameworks
+
+# More workers than two cores have room for, since many tests wait. tests/conftest.py orders the files.
 test: .venv/.frameworks
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev typing
 	$(BIN)/ruff check .

@@ -1,19 +1,56 @@
 """Real services for tests: an address from the environment, else a container, else a local process."""
 
+import gc
 import os
+import uuid
 from pathlib import Path
 
 import pytest
 
+from tests.pipeline.harness import Harness
 from tests.services import containers
 from tests.services.clickhouse import ClickHouseServer
 from tests.services.kafka import KafkaCluster
 from tests.services.postgres import postgres_server
-from tests.services.process import ServiceMissing
+from tests.services.process import Process, ServiceMissing
 from tests.services.s3 import s3_server
 from tests.services.server import Server
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# These go first, so that the run does not end with one worker busy and the others idle.
+SLOWEST = [
+    "tests/erasure/test_end_to_end.py",
+    "tests/evals/test_sentinel_audit.py",
+    "tests/test_worker.py",
+    "tests/chaos/",
+    "tests/server/test_serve.py",
+    "tests/test_end_to_end.py",
+    "tests/web/",
+    "tests/frameworks/",
+    "tests/producers/",
+    "tests/otel/",
+    "tests/server/",
+    "tests/vault/",
+    "tests/pipeline/",
+    "tests/queries/",
+    "tests/evals/",
+    "tests/gate/",
+    "tests/judges/",
+    "tests/upgrade/",
+]
+
+
+def pytest_configure():
+    Process.fork = True
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return next((n for n, path in enumerate(SLOWEST) if item.nodeid.startswith(path)), len(SLOWEST))
+
+    items.sort(key=rank)
+    # What was imported stays to the end, so no collection need search it.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -49,7 +86,7 @@ def kafka(tmp_path_factory):
             yield cluster.bootstrap
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def secure_kafka(tmp_path_factory):
     """A local `KafkaCluster` that also has a listener for SASL over TLS."""
     with KafkaCluster(tmp_path_factory.mktemp("secure-kafka"), secure=True) as cluster:
@@ -67,6 +104,19 @@ def clickhouse_url(tmp_path_factory):
     else:
         with ClickHouseServer(tmp_path_factory.mktemp("clickhouse")) as server:
             yield server.url
+
+
+@pytest.fixture(scope="session")
+def session_harness(tmp_path_factory, clickhouse_url):
+    database = f"test_{uuid.uuid4().hex}"
+    return Harness(clickhouse=clickhouse_url, database=database, data=tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def harness(session_harness):
+    """A pipeline on an empty store."""
+    session_harness.reset()
+    return session_harness
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from aiokafka import AIOKafkaConsumer
 from hushtrace.producers import Producer
 from hushtrace.schemas import records
 from tests.pipeline.harness import snapshot
+from tests.services.cli import Cli
 from tests.services.process import Process
 from tests.services.server import Server
 
@@ -47,8 +48,7 @@ def settled(server, events):
 
 
 def cli(server, *words):
-    done = subprocess.run([HUSHTRACE, *words, "--json"], env=server.env, capture_output=True, check=True)
-    return json.loads(done.stdout)
+    return json.loads(Cli(server.env).out(*words, "--json"))
 
 
 def test_sdk_to_kafka_to_faust_to_clickhouse_and_the_same_rows_without_kafka(kafka, clickhouse_url, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 
 from hushtrace.producers import Producer
 from tests.alerts.conftest import run
-from tests.cli.conftest import Cli
 from tests.server.calls import event, eventually, lines, send, unique
+from tests.services.cli import Cli
 
 
 @pytest.fixture(scope="module")

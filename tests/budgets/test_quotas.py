@@ -15,6 +15,7 @@ from hushtrace.producers import BudgetExceeded, Producer
 from hushtrace.producers.quotas import Quotas
 from hushtrace.rules.budgets import period_bounds
 from tests.server.calls import bearer, lines, send, unique
+from tests.services.cli import Cli
 
 
 def set_quota(server, tenant, **terms):
@@ -121,7 +122,7 @@ else:
 
 def test_the_server_finds_an_observed_quota_passed_by_an_agent_that_never_polls(server):
     options = ["--tenant", tenant := unique("t"), "--period", "month", "--cost", "0.004", "--json"]
-    assert json.loads(python(server, "-m", "hushtrace.cli", "quota", "set", *options))["mode"] == "observe"
+    assert json.loads(Cli(server.env).out("quota", "set", *options))["mode"] == "observe"
     call = {"event": "model_call_completed", "run_id": "r", "model": "gpt-4o", "provider": "openai"}
     usage = {"input_tokens": 1000, "output_tokens": 100}
     send(server, lines(call | {"step": 0}, *(call | {"step": n, "usage": usage} for n in (1, 2))), tenant)
@@ -133,7 +134,7 @@ def test_the_server_finds_an_observed_quota_passed_by_an_agent_that_never_polls(
     assert [(f["rule"], f["run_id"], f["mode"]) for f in found] == [("quota", "r", "observe")]
     facts = {"scope": "tenant_month", "measure": "cost_usd", "threshold": "0.004", "observed": "0.007"}
     assert found[0]["evidence"] == facts | {"unknown_calls": 1}
-    assert "≥ 0.007" in python(server, "-m", "hushtrace.cli", "quota", "list", "--tenant", tenant)
+    assert "≥ 0.007" in Cli(server.env).out("quota", "list", "--tenant", tenant)
 
 
 def test_a_server_that_never_answers_holds_up_no_run():

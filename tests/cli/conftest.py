@@ -1,35 +1,9 @@
-import json
-import os
 import socket
-import subprocess
-import sys
 
 import pytest
 
+from tests.services.cli import Cli
 from tests.services.server import Server
-
-
-class Cli:
-    """The real command, in a child process with these variables."""
-
-    def __init__(self, env):
-        self.env = env
-
-    def __call__(self, *arguments, input=None, **variables):
-        done = subprocess.run(
-            [sys.executable, "-m", "hushtrace.cli", *map(str, arguments)],
-            env=os.environ | self.env | variables,
-            input=input,
-            capture_output=True,
-            text=True,
-        )
-        assert "Traceback" not in done.stderr
-        return done
-
-    def json(self, *arguments, **options):
-        done = self(*arguments, "--json", **options)
-        assert done.stdout, done.stderr
-        return json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from hushtrace.cli.commands.importing import CHUNK_LINES
+from tests.services.cli import ChildCli
 
 
 def lines(*events):
@@ -21,7 +22,7 @@ def test_small_costs_show_in_full_and_unknown_ones_never_as_zero(cli):
     events = lines(
         {"model": "[red]tiny[/]", "usage": usage, "time": "2026-06-01T10:00:00Z"}, {"model": "silent"}
     )
-    assert cli("import", "-", "--tenant", "Müller 株", input=events).returncode == 0
+    assert ChildCli(cli.env)("import", "-", "--tenant", "Müller 株", input=events).returncode == 0
     scope = ("--tenant", "Müller 株")
     root, tiny, silent = cli("show", "r", *scope).stdout.splitlines()[-3:]
     assert "≥ $0.00000015" in root
@@ -100,7 +101,7 @@ def test_a_token_works_until_it_is_revoked_and_both_are_audited(cli):
     ],
 )
 def test_a_failure_is_one_line_that_names_the_cause(cli, arguments, cause):
-    done = cli(*arguments)
+    done = ChildCli(cli.env)(*arguments)
     [line] = done.stderr.splitlines()
     assert done.returncode == 1 and cause in line
 
@@ -114,7 +115,8 @@ def test_doctor_tells_a_wrong_key_from_a_wrong_token_and_a_missing_server(cli, l
     assert failed(cli.json("doctor", HUSHTRACE_KEY="short")) == ["settings"]
     assert failed(cli.json("doctor", HUSHTRACE_TOKEN="wrong")) == ["token"]
     dead = lone_cli.env["HUSHTRACE_URL"]
-    checks = lone_cli.json("doctor", HUSHTRACE_CLICKHOUSE=dead, HUSHTRACE_KAFKA=dead.removeprefix("http://"))
+    services = {"HUSHTRACE_CLICKHOUSE": dead, "HUSHTRACE_KAFKA": dead.removeprefix("http://")}
+    checks = ChildCli(lone_cli.env | services).json("doctor")
     assert failed(checks) == ["server", "ClickHouse", "Kafka"]
 
 

@@ -2,7 +2,7 @@ import csv
 import io
 import json
 
-from tests.cli.conftest import Cli
+from tests.services.cli import Cli
 from tests.services.server import Server
 
 NAMES = {"=1+1": "'=1+1", "007": "'007", "1" * 20: "'" + "1" * 20, "客服": "客服", "MARCH1": "'MARCH1"}

@@ -1,9 +1,6 @@
 """Review, report and promotion, through a real server."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
@@ -11,6 +8,7 @@ from hushtrace.producers import CheckFailed, LoopDetected, Producer
 from hushtrace.queries.readiness import wilson
 from hushtrace.schemas.settings import Settings
 from tests.server.calls import bearer, event, lines, send, unique
+from tests.services.cli import Cli
 from tests.services.server import Server
 
 
@@ -51,13 +49,6 @@ def change(server, verb, headers=None, **given):
     return server.http.post(f"/api/v1/rules/{verb}", json=body, headers=headers)
 
 
-def cli(server, *arguments):
-    command = [sys.executable, "-m", "hushtrace.cli", *arguments]
-    return subprocess.run(
-        command, env=os.environ | server.env, capture_output=True, text=True, check=True
-    ).stdout
-
-
 def test_intervals_match_published_values_and_the_defaults_hold():
     # Newcombe (1998), Statistics in Medicine 17, table II.
     assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=5e-5)
@@ -83,10 +74,12 @@ def test_a_rule_earns_enforcement_by_review_and_loses_it_by_demotion(server, pro
     assert "this profile has 3" in change(server, "promote", tenant=tenant).text
     review(server, last, "wrong", bearer(server.token("reviewer", tenant=tenant)))
     assert "1 of 4 reviewed findings are false" in change(server, "promote", tenant=tenant).text
-    assert "25.0% (4.6% to 69.9%)" in cli(server, "rule", "report", "--tenant", tenant)
-    cli(server, "review", last["id"], "right")
+    assert "25.0% (4.6% to 69.9%)" in Cli(server.env).out("rule", "report", "--tenant", tenant)
+    Cli(server.env).out("review", last["id"], "right")
     assert change(server, "promote", tenant=tenant, profile="billing").status_code == 409
-    made = cli(server, "rule", "promote", "loop", "--profile", "support", "--tenant", tenant, "--json")
+    made = Cli(server.env).out(
+        "rule", "promote", "loop", "--profile", "support", "--tenant", tenant, "--json"
+    )
     assert not json.loads(made)["overridden"]
 
     assert producer.refresh_rules()
@@ -99,7 +92,7 @@ def test_a_rule_earns_enforcement_by_review_and_loses_it_by_demotion(server, pro
         ("loop", "enforce", 1)
     ]
 
-    cli(server, "rule", "demote", "loop", "--profile", "support", "--tenant", tenant)
+    Cli(server.env).out("rule", "demote", "loop", "--profile", "support", "--tenant", tenant)
     assert producer.refresh_rules()
     assert not loops(producer, tenant)
     actions = [entry["action"] for entry in server.get("audit", tenant=tenant)]

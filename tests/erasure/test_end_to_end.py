@@ -13,10 +13,10 @@ import pytest
 from hushtrace.sinks import topics
 from hushtrace.sinks.store import Store
 from tests.chaos.feed import Feed, wait_for
-from tests.cli.conftest import Cli
 from tests.erasure.scene import TENANT, TENANT_KEY, User
 from tests.erasure.traces import files, holding, parts_holding
 from tests.pipeline.harness import VIEWS, lines
+from tests.services.cli import ChildCli, Cli
 from tests.services.process import Process
 from tests.services.server import Server
 
@@ -168,7 +168,7 @@ def test_an_erased_subject_stays_gone_through_a_crash_a_replay_and_a_restore(hus
         assert sorted(row["id"] for row in live) == sorted(feed.book.ids)
 
     hushtrace.stop()
-    restored = cli.json("restore", tmp_path / "backup", "--replace")
+    restored = ChildCli(server.env).json("restore", tmp_path / "backup", "--replace")
     assert restored["ledger_usd"] == backup["ledger_usd"]
     assert ("Kafka" in restored["tombstone_sources"]) == bool(settings.kafka)
     with hushtrace.inside() as query:

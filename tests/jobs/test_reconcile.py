@@ -8,8 +8,8 @@ from decimal import Decimal
 import pytest
 
 from hushtrace.producers import Producer
-from tests.cli.conftest import Cli
 from tests.jobs.reports import DAY, JUNE, anthropic_page, cost, openai_page
+from tests.services.cli import Cli
 from tests.services.server import Server
 
 GPT, MINI, CLAUDE = "gpt-4o-2024-08-06", "gpt-4o-mini-2024-07-18", "claude-sonnet-4-20250514"

@@ -8,8 +8,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from hushtrace.producers import Producer
 from hushtrace.queries.export import PAGE_RUNS
-from tests.cli.conftest import Cli
 from tests.server.calls import bearer, event, lines, send, unique
+from tests.services.cli import Cli
 from tests.services.server import Server
 
 FIGURES = (

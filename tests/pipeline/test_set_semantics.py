@@ -30,6 +30,15 @@ def events_of(seed):
     return events + [{**call, "step": step, "argument_digest": x} for step, x in enumerate("abacaaaadaea", 1)]
 
 
+@pytest.fixture(scope="module")
+def undisturbed(session_harness):
+    """Events, and the rows that they give in one batch."""
+    events = events_of(9)
+    session_harness.reset()
+    session_harness.send(*events)
+    return events, session_harness.snapshot()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_any_order_duplication_split_and_restart_gives_the_same_rows(harness, seed):
     rng, events = random.Random(seed), events_of(seed)
@@ -51,12 +60,10 @@ def test_any_order_duplication_split_and_restart_gives_the_same_rows(harness, se
 
 
 @pytest.mark.parametrize("table", ["event_rows", "run_rows", "ledger_rows", "finding_rows"])
-def test_a_crash_between_tables_heals_when_redelivery_splits_differently(harness, monkeypatch, table):
-    events = events_of(9)
-    harness.send(*events)
-    expected = harness.snapshot()
-    harness.reset()
-
+def test_a_crash_between_tables_heals_when_redelivery_splits_differently(
+    harness, undisturbed, monkeypatch, table
+):
+    events, expected = undisturbed
     crash_after(table, harness, monkeypatch, events[::2])
     harness.restart()
     harness.send(*events[100:])
@@ -66,12 +73,8 @@ def test_a_crash_between_tables_heals_when_redelivery_splits_differently(harness
 
 
 @pytest.mark.parametrize("table", ["event_rows", "run_rows"])
-def test_recovery_finishes_a_write_that_nobody_sends_again(harness, monkeypatch, table):
-    events = events_of(9)
-    harness.send(*events)
-    expected = harness.snapshot()
-    harness.reset()
-
+def test_recovery_finishes_a_write_that_nobody_sends_again(harness, undisturbed, monkeypatch, table):
+    events, expected = undisturbed
     crash_after(table, harness, monkeypatch, events)
     harness.restart()
     harness.pipeline.recover()
@@ -100,12 +103,8 @@ def test_recovery_finishes_every_write_that_failed_before_the_crash(harness, mon
     )
 
 
-def test_two_workers_that_take_turns_at_one_run_agree(harness):
-    events = events_of(3)
-    harness.send(*events)
-    expected = harness.snapshot()
-    harness.reset()
-
+def test_two_workers_that_take_turns_at_one_run_agree(harness, undisturbed):
+    events, expected = undisturbed
     workers = [harness.pipeline, type(harness.pipeline)(harness.store, harness.settings)]
     for turn in range(4):
         harness.pipeline = workers[turn % 2]

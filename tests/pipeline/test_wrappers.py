@@ -1,6 +1,7 @@
 """One call is charged once, however many spans recorded it and in whatever order they come."""
 
 import random
+from itertools import zip_longest
 
 import pytest
 
@@ -39,19 +40,37 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("events", "calls", "output"), CASES.values(), ids=CASES)
-def test_nested_model_spans(harness, events, calls, output):
-    rng = random.Random(0)
-    for run, order in enumerate([events, events[::-1], rng.sample(events, len(events))]):
-        for event in order:
-            harness.send(event | {"tenant_hash": f"tenant {run}"})
-            if run == 2:
-                harness.restart()
+@pytest.fixture(scope="module")
+def totals(session_harness):
+    """The rows of each view after every case has come in three orders, each a tenant and a run of its own.
 
-    expected = [{"calls": calls, "output": output}] * 3
-    assert harness.query("SELECT model_calls AS calls, output_tokens AS output FROM agent_runs") == expected
-    totals = "SELECT count() AS calls, sum(output_tokens) AS output FROM cost_ledger GROUP BY tenant_hash"
-    assert harness.query(totals) == expected
+    A batch has one event of each run. The third order also meets a restart after each event.
+    """
+    harness, rng = session_harness, random.Random(0)
+    harness.reset()
+    orders = [list, reversed, lambda events: rng.sample(events, len(events))]
+    for number, order in enumerate(orders):
+        runs = [
+            [e | {"tenant_hash": f"tenant {n} {number}", "run_id": f"case{n}"} for e in order(events)]
+            for n, (events, _, _) in enumerate(CASES.values())
+        ]
+        for batch in zip_longest(*runs):
+            assert harness.send(*filter(None, batch)) == []
+            if number == 2:
+                harness.restart()
+    ledger = "SELECT run_id, count() AS calls, sum(output_tokens) AS output FROM cost_ledger"
+    return [
+        harness.query("SELECT run_id, model_calls AS calls, output_tokens AS output FROM agent_runs"),
+        harness.query(f"{ledger} GROUP BY tenant_hash, run_id"),
+    ]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_nested_model_spans(totals, case):
+    run_id, (_, calls, output) = f"case{list(CASES).index(case)}", CASES[case]
+    expected = [{"run_id": run_id, "calls": calls, "output": output}] * 3
+    for rows in totals:
+        assert [row for row in rows if row["run_id"] == run_id] == expected
 
 
 def test_the_call_view_hides_a_wrapper(harness):

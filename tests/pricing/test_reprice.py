@@ -9,21 +9,9 @@ import pytest
 from hushtrace.processors.ledger import Selection
 from hushtrace.processors.pipeline import Pipeline
 from hushtrace.sinks.columns import MONEY
-from tests.pipeline.harness import Harness
 
 MODEL = '[[models]]\nname = "house"\nprices = {{ input_mtok = {}, output_mtok = 0 }}\n'
 TOOL = '[[tools]]\nname = "search"\nper_call = 0.01\n'
-
-
-@pytest.fixture(scope="module")
-def _harness(tmp_path_factory, clickhouse_url):
-    return Harness(clickhouse=clickhouse_url, database="price_tests", data=tmp_path_factory.mktemp("data"))
-
-
-@pytest.fixture
-def harness(_harness):
-    _harness.reset()
-    return _harness
 
 
 @pytest.fixture

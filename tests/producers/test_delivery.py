@@ -43,7 +43,7 @@ def test_flush_means_delivered_and_tenants_named(backend):
     with backend.producer() as producer:
         for tenant in "acme", "acme", "ann@example.com":
             record(producer, tenant=tenant)
-        assert producer.flush() and len(backend.events()) == 6
+        assert producer.flush(60) and len(backend.events()) == 6
         assert backend.tenants == [{"name": "acme", "tenant_hash": backend.events()[0]["tenant_hash"]}]
     assert {request.headers["Authorization"] for request in backend.requests} == {"Bearer secret"}
 
@@ -62,7 +62,7 @@ def test_a_key_that_is_not_the_servers_is_logged_once(backend, caplog):
     with backend.producer() as producer:
         record(producer, tenant="a")
         record(producer, tenant="b")
-        assert producer.flush()
+        assert producer.flush(60)
     assert caplog.text.count("HUSHTRACE_KEY") == 1
 
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from hushtrace.jobs.retention.job import Report
 from hushtrace.server import retention
 from hushtrace.sinks.store import StoreUnavailable
-from tests.cli.conftest import Cli
 from tests.retention.conftest import NOW, day, run
+from tests.services.cli import Cli
 from tests.services.server import Server
 
 

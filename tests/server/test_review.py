@@ -37,7 +37,7 @@ def record(producer, tenant, repeats=1, **options):
     with producer.run("support", tenant=tenant, **options) as run, run.subagent("helper"):
         for _ in range(repeats):
             run.tool("look", {}).perform(list)
-    assert producer.flush()
+    assert producer.flush(60)
     return run
 
 
@@ -99,7 +99,7 @@ def test_late_feedback_is_a_score_and_changes_no_run(server, producer, tenant):
         other.feedback(run.run_id, "stars", 2, label="too_slow", tenant=tenant)
         other.feedback(run.run_id, "why", label="It gave Ada my address", tenant=tenant)
         other.feedback(unique("unknown"), "stars", 5, tenant=tenant)
-    assert producer.flush()
+    assert producer.flush(60)
     helpful, stars, why = scores(server, run.run_id)
     assert (helpful, stars) == (("helpful", "user", 1, ""), ("stars", "user", 2, "too_slow"))
     assert why[3].startswith("d:")
@@ -126,12 +126,12 @@ def test_the_latest_feedback_stands_in_any_order_and_before_its_run(server, tena
 def test_feedback_goes_with_its_subject_and_does_not_come_back(server, producer, tenant):
     run = record(producer, tenant, subject="someone")
     run.feedback("stars", 1)
-    assert producer.flush() and scores(server, run.run_id)
+    assert producer.flush(60) and scores(server, run.run_id)
     server.http.post("/api/v1/erasures", json={"subjects": ["someone"], "tenant": tenant}).raise_for_status()
     stored = f"SELECT name FROM score_rows WHERE run_id = '{run.run_id}'"
     eventually(lambda: not server.sql(stored))
     producer.feedback(run.run_id, "stars", 2, tenant=tenant)
-    assert producer.flush() and not server.sql(stored)
+    assert producer.flush(60) and not server.sql(stored)
 
 
 def test_after_a_tenants_erasure_only_its_new_runs_take_feedback(server, producer, tenant):
@@ -141,7 +141,7 @@ def test_after_a_tenants_erasure_only_its_new_runs_take_feedback(server, produce
     old.feedback("stars", 1)
     with producer.run("support", tenant=tenant) as new:
         new.feedback("stars", 5)
-    assert producer.flush() and scores(server, new.run_id)
+    assert producer.flush(60) and scores(server, new.run_id)
     assert not server.sql(f"SELECT name FROM score_rows WHERE run_id = '{old.run_id}'")
 
 

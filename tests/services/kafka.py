@@ -21,8 +21,16 @@ from tests.services.process import HOST, Process, ServiceMissing, free_ports
 
 POM = Path(__file__).with_name("pom.xml")
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-# The quick compiler and the serial collector start fastest on a small machine.
-JVM_OPTIONS = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true"]
+# The quick compiler, the serial collector and no bytecode check start fastest on a small machine.
+JVM_OPTIONS = [
+    "-Xmx512m",
+    "-Xmn128m",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+    "-Djava.net.preferIPv4Stack=true",
+]
 
 
 def _run(*command):
@@ -132,6 +140,7 @@ class KafkaCluster:
             "group.initial.rebalance.delay.ms": 0,
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 4000,
+            "metadata.max.idle.interval.ms": 0,
             "log.cleaner.dedupe.buffer.size": 8 << 20,
         }
 

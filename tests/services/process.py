@@ -9,6 +9,8 @@ import subprocess
 import time
 from pathlib import Path
 
+from tests.services.forked import COMMAND, Forked
+
 HOST = "127.0.0.1"
 
 
@@ -33,6 +35,9 @@ def _is_free(port):
 class Process:
     """Runs `command`, which is ready once it has printed `ready`."""
 
+    fork = False
+    """Whether `env ... hushtrace` is `Forked`. Tests turn it on; benchmarks measure the plain command."""
+
     def __init__(self, command, log: Path, ready: str):
         self.command = [str(word) for word in command]
         self.log = log
@@ -54,9 +59,14 @@ class Process:
             return
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            self._child = subprocess.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.log.parent
-            )
+            self._child = self._spawn(log)
+
+    def _spawn(self, log):
+        if self.fork and self.command[0] == "env" and COMMAND in self.command:
+            return Forked(self.command, self.log.resolve())
+        return subprocess.Popen(
+            self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.log.parent
+        )
 
     def wait_ready(self, timeout=120):
         deadline = time.monotonic() + timeout

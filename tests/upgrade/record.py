@@ -14,8 +14,8 @@ from pathlib import Path
 from benchmarks.traffic import traffic
 from hushtrace.privacy.keys import Keyring
 from hushtrace.sinks.store import Store
-from tests.cli.conftest import Cli
 from tests.pipeline.harness import lines
+from tests.services.cli import Cli
 from tests.services.server import KEY, Server
 
 TENANT, SUBJECT = "acme", "ada"

@@ -38,7 +38,7 @@ def gateway(tmp_path_factory):
     (thread := threading.Thread(target=server.run, daemon=True)).start()
     eventually(lambda: server.started)
     with httpx.Client(
-        base_url=settings.url, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False
+        base_url=settings.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False
     ) as http:
 
         def token(role, **fields):

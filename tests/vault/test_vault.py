@@ -92,7 +92,7 @@ def test_a_run_reads_back_whole_and_in_order_as_it_was_when_recorded(gateway):
 
 def test_an_unfinished_call_keeps_its_input(gateway):
     with gateway.producer() as producer, producer.run("agent") as run, run.tool("pay", {"sum": 5}):
-        assert producer.flush()
+        assert producer.flush(60)
         assert [(f["input"], f["status"]) for f in gateway.read(run)["fixtures"]] == [
             (None, None),
             ({"sum": 5}, None),
@@ -173,9 +173,9 @@ def test_only_the_content_role_reads_and_each_read_is_audited(gateway):
     ingest = gateway.token("ingest", tenant="acme")
     with gateway.producer(token=ingest["token"]) as producer:
         run = one_call(producer, {"q": "quokka"})
-        assert producer.flush()
+        assert producer.flush(60)
         foreign = one_call(producer, tenant="other")
-        producer._fixture_buffer.flush(5)
+        producer._fixture_buffer.flush(60)
         assert (producer.fixture_stats().rejected, foreign.run_id in indexed(gateway)) == (4, False)
     route, ours = f"fixtures/{run.run_id}", gateway.token("content", tenant="acme")
     assert gateway.http.get(f"/api/v1/{route}").status_code == 403
@@ -346,9 +346,9 @@ def test_an_upload_for_an_erased_subject_is_discarded_even_in_a_race(gateway, mo
     with gateway.producer() as producer:
         with monkeypatch.context() as patch, producer.run("agent", subject="eve") as before:
             patch.setattr(services.vault, "write", erase_while_writing)
-            assert producer.flush()
-        assert producer.flush()
+            assert producer.flush(60)
+        assert producer.flush(60)
         after = one_call(producer, subject="eve")
-        assert producer.flush()
+        assert producer.flush(60)
     assert [(gateway.store.settings.data / "vault" / name).exists() for name in names] == [False]
     assert {before.run_id, after.run_id} & indexed(gateway) == {after.run_id}
