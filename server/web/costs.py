@@ -69,4 +69,4 @@ def _bills(visit: Visit) -> list[Comparison] | None:
     if visit.caller.role != "admin" or visit.scope.tenant_hash:
         return None
     rows = books.results(visit.server.store, visit.scope)
-    return sorted(rows, key=lambda row: (row.within_tolerance, -abs(row.difference or 0), row.day))
+    return sorted(rows, key=lambda row: (row.within_tolerance, -abs(float(row.difference or 0)), row.day))
