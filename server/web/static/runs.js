@@ -6,6 +6,7 @@
   if (!rows) return;
   const filters = document.querySelector(".filters");
   const compare = document.querySelector("#chosen button");
+  const links = () => [...rows.querySelectorAll("a.id")];
   const chosen = () => rows.querySelectorAll(":checked").length;
 
   function show(state) {
@@ -27,7 +28,17 @@
     const selecting = !getSelection().isCollapsed && rows.contains(getSelection().anchorNode);
     if (document.hidden || chosen() || selecting) event.preventDefault();
   });
-  rows.addEventListener("htmx:beforeSwap", (event) => chosen() && event.preventDefault());
+  const top = (element) => element.getBoundingClientRect().top;
+  let place;
+  rows.addEventListener("htmx:beforeSwap", (event) => {
+    if (chosen()) event.preventDefault();
+    const seen = scrollY > 0 && links().find((link) => top(link) > 0);
+    place = seen && { id: seen.id, top: top(seen) };
+  });
+  rows.addEventListener("htmx:afterSwap", () => {
+    const seen = place && document.getElementById(place.id);
+    if (seen) scrollBy(0, top(seen) - place.top);
+  });
   rows.addEventListener("htmx:afterRequest", ({ detail }) => (detail.successful ? count() : show("Not updating")));
 
   document.addEventListener("click", ({ target }) => filters.contains(target) || (filters.open = false));
@@ -36,7 +47,6 @@
     if (event.key === "Escape") filters.open = false;
     const step = { j: 1, k: -1 }[event.key];
     if (!step || typing(event)) return;
-    const links = [...rows.querySelectorAll("a.id")];
-    links[links.findIndex((link) => link.closest("tr").contains(document.activeElement)) + step]?.focus();
+    links()[links().findIndex((link) => link.closest("tr").contains(document.activeElement)) + step]?.focus();
   });
 })();
