@@ -1,10 +1,11 @@
 """The long-running processes."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from hushtrace.cli.api import Api, load_settings
+from hushtrace.cli.api import Api, Failure, load_settings
 from hushtrace.cli.options import Json
 from hushtrace.cli.output import emit, say
 
@@ -32,8 +33,10 @@ def serve(
         say(f"Hushtrace is at {url}, with its data in {store}")
         # What a shared server prints ends up in logs that others read.
         if host in ("127.0.0.1", "::1", "localhost"):
-            link = Api(url, load_settings().secret("token")).sign_in_link()
-            say(f"This link signs you in, once: {link}")
+            # A stop or a store outage at this moment costs the link, not the server.
+            with suppress(Failure):
+                link = Api(url, load_settings().secret("token")).sign_in_link()
+                say(f"This link signs you in, once: {link}")
 
     server.serve(settings, host, port, ready, grpc_port)
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from pathlib import Path
 
 import httpx
@@ -30,24 +29,16 @@ class Server(Process):
         inherited = [f"-u{name}" for name in os.environ if name.startswith("HUSHTRACE_")]
         variables = [f"{name}={value}" for name, value in self.env.items()]
         serve = [Path(sys.executable).with_name("hushtrace"), "serve", "--port", port]
-        super().__init__(["env", *inherited, *variables, *serve], folder / "server.log", ready="")
+        # The link is the last thing that a start writes to the store.
+        super().__init__(["env", *inherited, *variables, *serve], folder / "server.log", "/sign-in?code=")
 
     @property
     def settings(self):
         return Settings.load(**self._given)
 
     def wait_ready(self, timeout=120):
-        deadline = time.monotonic() + timeout
-        while self.running and time.monotonic() < deadline:
-            try:
-                self.http.get("/healthz").raise_for_status()
-            except httpx.TransportError:
-                time.sleep(0.05)
-            else:
-                self.http.headers["Authorization"] = f"Bearer {self.settings.token}"
-                return
-        self.kill()
-        raise RuntimeError(f"The server did not start:\n{self.log.read_text()[-3000:]}")
+        super().wait_ready(timeout)
+        self.http.headers["Authorization"] = f"Bearer {self.settings.token}"
 
     def restart(self):
         """Crash, then start again on the same data."""
