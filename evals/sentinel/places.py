@@ -1,23 +1,26 @@
 """Everything that a stage wrote or said, as bytes to search."""
 
 import asyncio
+import html
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import orjson
 import pyarrow as pa
 from aiokafka import AIOKafkaConsumer, ConsumerRecord
 
-from hushtrace.evals.sentinel.stage import PATIENCE_SECONDS, Stage
+from hushtrace.evals.sentinel.stage import PATIENCE_SECONDS, AuditError, Stage
 from hushtrace.schemas import records
 from hushtrace.schemas.catalog import EVENT_FIELDS
 from hushtrace.sinks.store import Store
 
 Kind = Literal["table", "dead letters", "outbox", "kafka", "log", "reply"]
 _SHOWN_RUNS = 10
+_LINK = re.compile(r'(?:href|hx-get|data-load)="(/(?!static/)[^"?#]*)([^"#]*)')
 _COLUMNS = """
 SELECT table, groupArray(name) AS names FROM system.columns
 WHERE database = currentDatabase() AND default_kind != 'EPHEMERAL' AND table IN (
@@ -34,14 +37,32 @@ class Place(NamedTuple):
 
 
 def call_read_routes(stage: Stage) -> None:
-    """Ask every route that reads, so that its answer is among the replies."""
+    """Ask every route that reads, and open the pages, so that their answers are among the replies."""
     for path, methods in stage.request("GET /api/v1/openapi.json")["paths"].items():
         if "get" in methods and "{" not in path:
             stage.request(f"GET {path}", f"{path}?limit=100000")
     runs = stage.request("GET /api/v1/runs", "/api/v1/runs?limit=100000") or []
+    pages = ["/"]
     for run in sorted(runs, key=lambda run: -run["model_calls"] - run["tool_calls"])[:_SHOWN_RUNS]:
         query = f"{quote(run['run_id'], safe='')}?tenant={quote(run['tenant'], safe='')}"
         stage.request("GET /api/v1/runs/{run_id}", f"/api/v1/runs/{query}")
+        pages.append(f"/run?{urlencode({'id': run['run_id'], 'of': run['tenant_hash']})}")
+    _open_pages(stage, pages)
+
+
+def _open_pages(stage: Stage, pages: list[str]) -> None:
+    """Sign in and open these pages, and one address of every other path that a page leads to."""
+    link = stage.request("POST /api/v1/sign-in-links")
+    stage.request("GET /sign-in", link["path"])
+    if not (cookie := re.search(rb"hushtrace_\d+=[\w-]+", stage.replies[-1][1])):
+        raise AuditError("The audit could not sign in to its server's pages")
+    seen = {"/", "/run"}
+    for address in pages:  # The list grows on the way.
+        stage.request(f"GET {address.partition('?')[0]}", address, headers={"Cookie": cookie[0].decode()})
+        for path, query in _LINK.findall(stage.replies[-1][1].decode()):
+            if path not in seen:
+                seen.add(path)
+                pages.append(path + html.unescape(query))
 
 
 def columns(store: Store) -> Iterator[Place]:
