@@ -13,8 +13,8 @@ from hushtrace.sinks.store import Store
 
 MAX_EVENTS = 50
 EXCERPTS = [name for name, spec in FIELDS.items() if spec.privacy == Privacy.CONTENT]
-_FACTS = """event, time, span_id, status, error_code, policy, rule, rule_version, reason, verdict, mode,
-    tool_version, provider, temperature, response_id, stop_reason, argument_digest, result_digest,
+_FACTS = """event, time, span_id, attempt, status, error_code, policy, rule, rule_version, reason,
+    verdict, mode, tool_version, provider, temperature, response_id, stop_reason, argument_digest, result_digest,
     result_class, result_count, label, resources, claims, media, attributes, state_version, dropped_fields,
     dropped_events, cache_read_tokens, cache_write_tokens, reasoning_tokens, service_tier"""
 _NOTES = "event IN ('check_evaluated', 'rule_fired', 'state_updated', 'events_dropped')"
@@ -62,12 +62,24 @@ def span_events(store: Store, span: SpanKey, excerpts: bool = False) -> list[dic
         FROM {events} WHERE run_id = {{run:String}} AND (
             startsWith(event, {{kind:String}}) AND {own}
             OR {{kind:String}} = 'tool' AND event IN ('tool_call_requested', 'policy_decision')
-                AND ({own} OR span_id = '' AND call_id != '' AND call_id = {{call:String}})
+                AND ({own} OR call_id = nullIf({{call:String}}, '')
+                    AND (span_id = '' OR event = 'policy_decision'))
             OR {_NOTES} AND if(span_id = '', parent_span_id, span_id) IN (
                 {{span:String}}, if({{kind:String}} = 'run', '', {{span:String}})
             )
-        ) ORDER BY {_NOTES}, time, event_id LIMIT {MAX_EVENTS}""",
+        ) ORDER BY {_NOTES}, span_id != {{span:String}}, time, event_id LIMIT {MAX_EVENTS}""",
         scope.parameters
         | {"run": span.run_id, "kind": span.kind, "span": span.span_id, "call": span.call_id},
     )
+    if span.kind == "tool":
+        rows = _own(rows, span.span_id)
     return [{name: value for name, value in row.items() if value not in (None, "", [])} for row in rows]
+
+
+def _own(rows: list[dict[str, Any]], span_id: str) -> list[dict[str, Any]]:
+    """Of other spans' decisions on this call, a retry that has none of its own keeps the last before it."""
+    others = [r for r in rows if r["event"] == "policy_decision" and r["span_id"] not in ("", span_id)]
+    own = [row for row in rows if row not in others]
+    if not own or (own[0]["attempt"] or 1) == 1 or any(row["event"] == "policy_decision" for row in own):
+        return own
+    return [row for row in others if row["time"] <= own[0]["time"]][-1:] + own

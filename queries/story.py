@@ -61,7 +61,7 @@ class Story:
         return places
 
     def _failure(self, stops: list[Row]) -> Row | None:
-        """What ended a failed run; else a finding; else the last failure that no retry mended."""
+        """What ended a failed run; else a loop or finding; else the last failure that no retry mended."""
         loops = [row for row in stops if row.fold == "loop"]
         cause = self.root
         while cause.fold != "loop" and cause.span.state in TROUBLED:
@@ -70,10 +70,11 @@ class Story:
                 break
             cause = next((row for row in reversed(below) if row.span.state in FAILED), below[-1])
         unmended = [row for row in stops if row.span.state in TROUBLED and not _mended(row)]
-        if cause is not self.root and not (loops and self._run.status == "limit"):
-            return cause
         flagged = [row for row in stops if row.findings]
-        return next(iter(loops + flagged + unmended[::-1]), None)
+        enforced = [row for row in flagged if any(found.mode == "enforce" for found in row.findings)]
+        looped_later = loops and (self._run.status == "limit" or end(loops[-1].span) >= end(cause.span))
+        causes = [] if cause is self.root or looped_later else [cause]
+        return next(iter(enforced + causes + loops + flagged + unmended[::-1]), None)
 
 
 def _began(row: Row) -> datetime:
