@@ -14,9 +14,9 @@ from hushtrace.sinks.store import Store
 MAX_EVENTS = 50
 EXCERPTS = [name for name, spec in FIELDS.items() if spec.privacy == Privacy.CONTENT]
 _FACTS = """event, time, span_id, attempt, status, error_code, policy, rule, rule_version, reason,
-    verdict, mode, tool_version, provider, temperature, response_id, stop_reason, argument_digest, result_digest,
-    result_class, result_count, label, resources, claims, media, attributes, state_version, dropped_fields,
-    dropped_events, cache_read_tokens, cache_write_tokens, reasoning_tokens, service_tier"""
+    verdict, mode, tool_version, provider, temperature, response_id, stop_reason, argument_digest,
+    result_digest, result_class, result_count, label, resources, claims, media, attributes, state_version,
+    dropped_fields, dropped_events, cache_read_tokens, cache_write_tokens, reasoning_tokens, service_tier"""
 _NOTES = "event IN ('check_evaluated', 'rule_fired', 'state_updated', 'events_dropped')"
 
 
