@@ -24,6 +24,7 @@ DIMENSIONS = {
     "release": "r.release",
     "day": "toString(toDate(l.time))",
     "hour": "toString(toStartOfHour(l.time))",
+    "minute": "toString(toStartOfMinute(l.time))",
 }
 _OF_CALLS = {"model", "provider", "tool"}
 _SUMS = ", ".join(f"sum(l.{name}) AS {name}" for name in TOKENS)
@@ -75,7 +76,9 @@ _NOTHING: Row = dict.fromkeys(
 ) | dict.fromkeys(("cost_usd", "provider_usd", "tool_usd", "retry_usd", "loop_usd"), Decimal(0))
 
 
-def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list[Row]:
+def costs(
+    store: Store, card: RateCard, scope: Scope, by: Sequence[str], limit: int | None = None
+) -> list[Row]:
     """The fields of `Cost` for each group, dearest first (by day: in order of time)."""
     if not set(by) <= DIMENSIONS.keys():
         raise QueryError(f"Costs can be grouped by {', '.join(DIMENSIONS)}")
@@ -85,12 +88,14 @@ def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list
     sources = [] if _OF_CALLS.intersection(names) else [_top_runs(scope)]
     sql = f"{_select(scope, names, f'{TOTALS}, {_ANALYSIS}', sources)} {_loops(scope)}"
     if names:
-        order = [name for name in ("day", "hour") if name in names] + ["cost_usd DESC", *names]
+        order = [name for name in ("day", "hour", "minute") if name in names] + ["cost_usd DESC", *names]
         sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(order)}"
+        sql += f" LIMIT {limit:d}" if limit else ""
     rows = {tuple(row[name] for name in names): row for row in store.query(sql, scope.parameters)}
-    for group, billed in _billed(store, card, scope, names).items():
+    only = list(rows) if names and len(rows) == limit else []
+    for group, billed in _billed(store, card, scope, names, only).items():
         rows.setdefault(group, _NOTHING | dict(zip(names, group, strict=True))).update(billed)
-    return [_with_per_run(row) for row in rows.values()]
+    return [_with_per_run(row) for row in rows.values()][:limit]
 
 
 def charges_of(scope: Scope) -> str:
@@ -124,8 +129,10 @@ def _with_per_run(row: Row) -> Row:
     }
 
 
-def _billed(store: Store, card: RateCard, scope: Scope, names: list[str]) -> dict[tuple[Any, ...], Row]:
-    """Only the scope's own terms shape the answer, so a tenant learns nothing of another's."""
+def _billed(
+    store: Store, card: RateCard, scope: Scope, names: list[str], only: list[tuple[Any, ...]]
+) -> dict[tuple[Any, ...], Row]:
+    """Of every group, or `only` some. A tenant's answer is shaped by its own terms, never by another's."""
     if not (terms := card.terms(scope.tenant_hash)):
         return {}
     sources = [_top_runs(scope)] * any(rate.per_run for rate in terms)
@@ -133,9 +140,9 @@ def _billed(store: Store, card: RateCard, scope: Scope, names: list[str]) -> dic
     grain = ", ".join([*names, "payer, kind, name, date"])
     amounts: defaultdict[tuple[Any, ...], list[Decimal]] = defaultdict(list)
     unknown, find = set(), cache(card.find)
-    for used in store.query(
-        f"{_select(scope, names, _BILLABLE, sources)} GROUP BY {grain}", scope.parameters
-    ):
+    sql = f"{_select(scope, names, _BILLABLE, sources)} GROUP BY {grain}"
+    sql += f" HAVING has({{only:Array(Array(String))}}, [{', '.join(names)}])" if only else ""
+    for used in store.query(sql, scope.parameters | {"only": [list(group) for group in only]}):
         rate = find(used["payer"], used["kind"], used["name"], used["date"])
         amount, known = rate.bill(used) if rate else (Decimal(0), False)
         if amount or used["kind"] not in ("run", "tool_call"):

@@ -20,6 +20,7 @@ DIMENSIONS = {
     "release": "t.release",
     "day": "toString(toDate(t.started_at))",
     "hour": "toString(toStartOfHour(t.started_at))",
+    "minute": "toString(toStartOfMinute(t.started_at))",
 }
 _INJECTED = has_trait("check", f"['{INJECTION_RULE}']")
 _ENDED = "t.status != 'running'"

@@ -87,9 +87,9 @@ class Queries:
             spans=arrange(list(family.values()), spans, charges.result()),
         )
 
-    def costs(self, scope: Scope, by: Sequence[str] = ()) -> list[Cost]:
+    def costs(self, scope: Scope, by: Sequence[str] = (), limit: int | None = None) -> list[Cost]:
         """Totals of the calls made in the scope, dearest group first (by day: in order of time)."""
-        rows = costs(self._store, self._card, scope, by)
+        rows = costs(self._store, self._card, scope, by, limit)
         return [Cost(**row) for row in (self._named(rows, "tenant") if {"tenant", "run"} & {*by} else rows)]
 
     def findings(

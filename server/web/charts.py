@@ -13,7 +13,7 @@ from hushtrace.sinks.store import Store
 
 Group = TypeVar("Group")
 MOST_BUCKETS = 75
-STEPS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
+STEPS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1), "day": timedelta(days=1)}
 """The dimensions of time that health and costs share, finest first."""
 
 

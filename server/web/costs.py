@@ -43,7 +43,8 @@ def show_costs(visit: Viewing, by: Tab = "model") -> HTMLResponse:
 
 @router.get("/panels/breakdown")
 def show_breakdown(visit: Viewing, by: Tab = "model") -> HTMLResponse:
-    groups = visit.server.queries.costs(visit.scope, [by])
+    # One row more shows that there are more, and another stands in for the one that names no tool.
+    groups = visit.server.queries.costs(visit.scope, [by], ROWS_SHOWN + 2)
     if by == "tool":
         groups = [group for group in groups if dict(group)["tool"]]
     return visit.page(

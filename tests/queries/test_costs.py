@@ -115,6 +115,15 @@ def test_the_most_specific_rate_of_the_day_applies(tenant, tmp_path):
     assert billed(tenant, tmp_path, card, scope=later) == [(30, True)]
 
 
+def test_the_dearest_groups_alone_have_the_same_figures(tenant, tmp_path):
+    tenant.send(*(call(n, str(n), run_id=f"r{n}") for n in (1, 3, 2)))
+    (path := tmp_path / "card.toml").write_text("[[rate]]\nmarkup_percent = 10\nper_run = 1")
+    card = RateCard.load(path, tenant.keyring.resolve)
+    dearest = costs(tenant.store, card, tenant.scope, ["run"], limit=2)
+    assert [row["run"] for row in dearest] == ["r3", "r2"]
+    assert dearest == costs(tenant.store, card, tenant.scope, ["run"])[:2]
+
+
 def test_a_bill_says_when_it_is_incomplete(tenant, tmp_path):
     tenant.send(call(0, "1"), call(1, None, model="silent"))
     card = "[[rate]]\nmarkup_percent = 0.1"

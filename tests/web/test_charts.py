@@ -20,7 +20,7 @@ def timeline(length):
     return charts.Timeline.of(None, Scope(None, NOON, NOON + length))
 
 
-@pytest.mark.parametrize(("hours", "by"), [(24, "hour"), (168, "day"), (10**5, "day")])
+@pytest.mark.parametrize(("hours", "by"), [(1, "minute"), (24, "hour"), (168, "day"), (10**5, "day")])
 def test_buckets_suit_the_period(hours, by):
     assert timeline(timedelta(hours=hours)).by == by
 
