@@ -44,9 +44,10 @@ class Queries:
         later, place = following(after)
         subjects = [] if subject is None else self._pseudonyms(scope, subject)
         found, values = matching(scope, wanted or RunFilter(), partial(self._stored, scope))
-        rows = self._read(
+        # Choosing by a few columns, and then reading the chosen rows whole, is far less work.
+        chosen = self._read(
             scope,
-            f"""SELECT * FROM {found}
+            f"""SELECT tenant_hash, run_id FROM {found}
             WHERE (empty({{subjects:Array(String)}}) OR subject_hash IN {{subjects:Array(String)}})
                 AND {later}
             ORDER BY started_at DESC, run_id, tenant_hash LIMIT {{limit:UInt64}}""",
@@ -55,26 +56,33 @@ class Queries:
             **values,
             **place,
         )
-        return [Run(**row) for row in self._named(rows)]
+        keys = [(row["tenant_hash"], row["run_id"]) for row in chosen]
+        whole = {(run.tenant_hash, run.run_id): run for run in self._runs_where(scope, _OF_RUNS, [id for _, id in keys])}
+        return [whole[key] for key in keys if key in whole]
 
-    def run(self, scope: Scope, run_id: str) -> RunDetail | None:
-        """A run with its findings and its tree, whenever it began, or None if the tenant has no such run."""
+    def summary(self, scope: Scope, run_id: str) -> Run | None:
+        """A run's totals, whenever it began, or None if the tenant has no such run."""
         ids = {run_id, *self._stored(scope, "run_id", run_id)}
         found = self._runs_where(scope, _OF_RUNS, list(ids))
         if not found:
             return None
         if len({run.tenant_hash for run in found}) > 1:
             raise QueryError("Several tenants have a run with this id; name the tenant")
-        scope = Scope(found[0].tenant_hash)
-        family = self._family(scope, found[0])
+        return found[0]
+
+    def run(self, scope: Scope, run_id: str) -> RunDetail | None:
+        """The same, with its findings and its tree."""
+        if (run := self.summary(scope, run_id)) is None:
+            return None
+        scope = Scope(run.tenant_hash)
+        family = self._family(scope, run)
         members = list(family)
         charged = f"""SELECT run_id, span_id, {TOTALS} FROM {charges_of(scope)} AS l
             GROUP BY run_id, span_id {KEYS_FIRST}"""
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(1) as pool:
             charges = pool.submit(self._read, scope, charged, ids=members)
-            order = f"WHERE {_OF_RUNS} ORDER BY time, rule, key"
-            findings = pool.submit(self._findings, scope, order, ids=members)
-            views = Views(self._store, scope, [(found[0].tenant_hash, id) for id in members])
+            findings = pool.submit(self._findings_of, scope, members)
+            views = Views(self._store, scope, [(run.tenant_hash, id) for id in members])
             spans = self._read(
                 scope,
                 f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} WHERE {_OF_RUNS} "
@@ -82,7 +90,7 @@ class Queries:
                 ids=members,
             )
         return RunDetail(
-            **vars(found[0]),
+            **vars(run),
             findings=findings.result(),
             spans=arrange(list(family.values()), spans, charges.result()),
         )
@@ -127,6 +135,8 @@ class Queries:
         """The forms in which redaction may have kept a value."""
         if field == "subject_hash":
             return set(self._pseudonyms(scope, value))
+        if self._redactor.clean(field, value, self._keyring.tenant()) == value:
+            return {value}
         return {self._redactor.clean(field, value, key) for key in self._keys(scope)} - {None}
 
     def tenant_names(self) -> dict[str, str]:
@@ -158,6 +168,12 @@ class Queries:
             parents = [child.run_id for child in below if child.run_id not in family]
             family |= {child.run_id: child for child in below}
         return family
+
+    def _findings_of(self, scope: Scope, ids: list[str]) -> list[Finding]:
+        """Most runs have none, and the table says so far sooner than the view."""
+        if not self._read(scope, f"SELECT 1 FROM {scope.rows('finding_rows')} WHERE {_OF_RUNS}", ids=ids):
+            return []
+        return self._findings(scope, f"WHERE {_OF_RUNS} ORDER BY time, rule, key", ids=ids)
 
     def _findings(self, scope: Scope, clauses: str, **parameters: Any) -> list[Finding]:
         rows = self._read(scope, f"SELECT * FROM {scope.rows('findings', 'time')} {clauses}", **parameters)

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict
 
 from hushtrace.queries.review import TASK_DONE, Queue, Rubric, RubricTerms, Word, review_queue, rubrics
 from hushtrace.server.access import Reader, Scoped, UnboundAdmin
-from hushtrace.server.reads import show_run
 from hushtrace.server.reviews import Reviewer
 from hushtrace.server.services import Server, Services
 from hushtrace.sinks.scores import Score, write_scores
@@ -64,7 +63,9 @@ def show_queue(
 @router.post("/labels/{run_id:path}")
 def label_run(run_id: str, given: Label, caller: Reviewer, scope: Scoped, server: Server) -> Score:
     """Store a human score. It replaces this reviewer's earlier one, and no one else's."""
-    run, rubric = show_run(run_id, scope, server), _rubric(given.rubric, server)
+    if (run := server.queries.summary(scope, run_id)) is None:
+        raise HTTPException(404, "No such run")
+    rubric = _rubric(given.rubric, server)
     if given.version not in (None, rubric.version):
         raise HTTPException(409, f"The rubric is now at version {rubric.version}; read it again")
     if given.label not in rubric.labels:
