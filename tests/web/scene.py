@@ -80,9 +80,14 @@ def _administer(server, text):
     def post(route, **fields):
         reply = server.http.post(f"/api/v1/{route}", json=fields)
         assert reply.is_success, (route, reply.text)
+        return reply.json()
 
-    score = dict.fromkeys(("name", "scorer", "version", "label", "reason"), text) | {"run_id": f"{text}1"}
-    post("scores", scores=[score | {"source": source} for source in ("oracle", "judge")])
+    # An id of unusual characters is stored as its digest.
+    run_id = server.get("runs", tenant=text, id=f"{text}1")[0]["run_id"]
+    score = dict.fromkeys(("name", "scorer", "version", "label", "reason"), text) | {"run_id": run_id}
+    assert (
+        post("scores", scores=[score | {"source": source} for source in ("oracle", "judge")])["stored"] == 2
+    )
     post("tokens", role="viewer", tenant=text, name=text)
     post("quotas", tenant=text, period="day", measure="tokens", limit=1000)
     post("holds", tenant=text, run_id=f"{text}0", reason=text)

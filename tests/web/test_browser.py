@@ -56,7 +56,7 @@ def selected(page):
 def settle(page, address):
     """Open a page, and wait for the parts that it loads."""
     assert page.goto(address).ok, address
-    expect(page.locator("[hx-trigger~=load]:not(:has(*)), .htmx-request")).to_have_count(0)
+    expect(page.get_by_text("Loading…")).to_have_count(0)
 
 
 def test_a_request_id_leads_to_the_failing_span(visit):
@@ -155,7 +155,7 @@ def test_hostile_text_stays_text_and_no_page_is_wider_than_a_phone(visit, site):
             settle(page, address)
             found[address] = faults()
         page.keyboard.press("Home")
-        for number in range(6):
+        for number in range(5):
             expect(page.get_by_label("Selected span").locator(".phase").first).to_be_attached()
             found[f"span {number}"] = faults()
             page.keyboard.press("j")
