@@ -21,6 +21,7 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SLOWEST = [
     "tests/erasure/test_end_to_end.py",
     "tests/evals/test_sentinel_audit.py",
+    "tests/cli/test_demo.py",
     "tests/test_worker.py",
     "tests/chaos/",
     "tests/server/test_serve.py",
