@@ -15,6 +15,10 @@ class Failure(Exception):
     """A command cannot go on. The message names the cause and, where known, the fix."""
 
 
+class NoAnswer(Failure):
+    """The server could not be reached."""
+
+
 def load_settings() -> "Settings":
     from hushtrace.schemas.settings import Settings
 
@@ -82,7 +86,7 @@ class Api:
             )
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)
-            raise Failure(
+            raise NoAnswer(
                 f"No answer from {self.url} ({cause.__cause__ or cause}); "
                 "start `hushtrace serve`, or set HUSHTRACE_URL"
             ) from None

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushtrace.cli import reports
-from hushtrace.cli.api import Api, Failure
+from hushtrace.cli.api import Api, Failure, NoAnswer
 from hushtrace.cli.output import say
 
 if TYPE_CHECKING:
@@ -51,8 +52,10 @@ def demo(
         if not serve:
             raise _Finished
         _invite(api, settings.data)
-        staff.work(api)
-        say("The simulated team has now reviewed, judged, reconciled and erased.", dim=True)
+        # Ctrl-C may stop the server under the team's feet.
+        with suppress(NoAnswer):
+            staff.work(api)
+            say("The simulated team has now reviewed, judged, reconciled and erased.", dim=True)
 
     with TemporaryDirectory(prefix="hushtrace-demo-") as folder:
         # Unlike `Settings.load`, this reads nothing from the environment or the user's data folder.
