@@ -35,7 +35,6 @@ POLICY = {
     "GET /": READERS,
     "GET /panels/findings": READERS,
     "GET /panels/pipeline": READERS,
-    "GET /panels/breakdown": READERS,
     "GET /runs": READERS,
     "GET /runs/compare": READERS,
     "GET /run": READERS,
@@ -167,7 +166,7 @@ def test_stored_text_stays_text_on_every_page_under_a_strict_policy(site):
         assert not re.search(r"unsafe|\*|http|data:", policy)
         assert reply.headers["cache-control"] == "no-store"
     showing = {reply.url.path for reply in replies.values() if HOSTILE in Markup(reply.text).text}
-    assert showing >= {"/runs", "/run", "/run/span", "/run/content", "/panels/findings", "/panels/breakdown"}
+    assert showing >= {"/runs", "/run", "/run/span", "/run/content", "/panels/findings", "/costs"}
 
 
 def test_hostile_text_in_any_parameter_or_form_field_stays_text(site):
