@@ -28,7 +28,8 @@ class Feed:
     `send(events, lines)` returns whether they were acknowledged. A context manager.
     """
 
-    def __init__(self, send, seed):
+    def __init__(self, send, seed, pause=PAUSE_SECONDS):
+        self._pause = pause
         self.book, self.target, self.resent = Book(), 0, 0
         self._send, self._events = send, traffic(10**12, seed)
         self._stopping, self._abandoned = threading.Event(), False
@@ -66,10 +67,10 @@ class Feed:
                 if self._abandoned:
                     return
                 self.resent += len(events)
-                time.sleep(PAUSE_SECONDS)
+                time.sleep(self._pause)
             self.book.acknowledge(events, lines)
             if due <= 0:
-                self._stopping.wait(PAUSE_SECONDS)
+                self._stopping.wait(self._pause)
 
 
 def _priced(event):

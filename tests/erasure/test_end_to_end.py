@@ -145,7 +145,7 @@ def test_an_erased_subject_stays_gone_through_a_crash_a_replay_and_a_restore(hus
         assert {row["file"]: row["run_id"] for row in index} == {str(path): "bob-sdk" for path in sealed}
 
     hushtrace.start(doomed=True)
-    with Feed(hushtrace.send_live, seed=5) as feed:
+    with Feed(hushtrace.send_live, seed=5, pause=0.4) as feed:
         wait_for("live traffic", lambda: feed.acknowledged)
         job = hushtrace.post("/api/v1/erasures", json={"tenant": TENANT, "subjects": [ada.name]}).json()["id"]
         wait_for("the crash", lambda: not server.running, 60)
