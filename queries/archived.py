@@ -6,7 +6,7 @@ from collections.abc import Collection
 from hushtrace.queries.scope import Scope
 from hushtrace.sinks.archive import Archive, RunKey, to_parquet
 from hushtrace.sinks.removal import literal, pairs
-from hushtrace.sinks.schema import spans_of
+from hushtrace.sinks.schema import SHOWN, spans_of
 from hushtrace.sinks.store import Store
 
 
@@ -14,8 +14,13 @@ class Views:
     """Stands in for a scope's `rows`. Choose rows by run: other runs' may be missing."""
 
     def __init__(self, store: Store, scope: Scope, run_keys: Collection[RunKey]) -> None:
-        self._scope, self._sources = scope, dict[str, str]()
-        if not (archived := Archive(store).events(run_keys)):
+        self._scope = scope
+        # A repeated event changes no span, and choosing the runs first halves the time to plan the query.
+        tenants, ids = (literal(sorted({key[place] for key in run_keys})) for place in (0, 1))
+        hot = f"(SELECT * FROM event_rows WHERE tenant_hash IN {tenants} AND run_id IN {ids} AND {SHOWN})"
+        self._sources = {"agent_spans": f"({spans_of(hot)})"}
+        indexed = f"SELECT 1 FROM archive_rows WHERE tenant_hash IN {tenants} AND run_id IN {ids} LIMIT 1"
+        if not (store.query(indexed) and (archived := Archive(store).events(run_keys))):
             return
         columns = store.query(
             """SELECT name, type FROM system.columns

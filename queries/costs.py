@@ -38,7 +38,6 @@ TOTALS = f"""
     toBool(calls_without_usage = 0 AND sum(l.dropped_usage) = 0) AS usage_complete,
     toBool(usage_complete AND unpriced_calls = 0) AS cost_complete
 """
-KEYS_FIRST = "SETTINGS optimize_move_to_prewhere_if_final = 1"
 _NO_USAGE = "(l.usage = 'unavailable')"
 _NO_COST = f"({_NO_USAGE} OR l.cost_usd IS NULL)"
 _IN_LOOP = "w.key != '' AND l.time <= w.ends"
@@ -52,17 +51,19 @@ def _part(condition: str) -> str:
     return f"if({known} = 0 AND countIf({condition} AND {_NO_COST}) > 0, NULL, {known})"
 
 
-_ANALYSIS = f"""
+_RUNS = """
     uniqExactIf(if(r.top = 0, l.run_key, r.top), l.run_id != '' AND r.status != 'dropped') AS runs,
-    uniqExactIf(r.top, r.status = 'ok') AS successful_runs,
+    uniqExactIf(r.top, r.status = 'ok') AS successful_runs
+"""
+PARTS = f"""
     sumIf(ifNull(l.cost_usd, 0), l.run_id = '') AS unlinked_usd,
     countIf(l.kind = 'model' AND NOT l.retry AND l.run_id = '') AS unlinked_calls,
     {_part("l.kind IN ('model', 'dropped') AND NOT l.retry")} AS provider_usd,
     {_part("l.kind = 'tool' AND NOT l.retry")} AS tool_usd,
     {_part("l.retry")} AS retry_usd,
     {_part(_IN_LOOP)} AS loop_usd,
-    sumIf(l.cache_read_tokens, l.kind = 'model')
-        / nullIf(sumIf(l.input_tokens, l.kind = 'model'), 0) AS cache_hit_rate
+    sumIf(l.cache_read_tokens, l.kind = 'model') AS model_cached,
+    sumIf(l.input_tokens, l.kind = 'model') AS model_input
 """
 _BILLABLE = f"""
     l.tenant_hash AS payer, l.kind AS kind, concat(l.model, l.tool) AS name, toDate32(l.time) AS date,
@@ -70,15 +71,13 @@ _BILLABLE = f"""
     countIf({_NO_USAGE}) AS without_usage, countIf({_NO_COST}) AS without_cost,
     countIf(l.run_id = '') AS unlinked
 """
-_NOTHING: Row = dict.fromkeys(
+NOTHING: Row = dict.fromkeys(
     (*TOKENS, "model_calls", "retries", "calls_without_usage", "unpriced_calls", "runs", "successful_runs"),
     0,
 ) | dict.fromkeys(("cost_usd", "provider_usd", "tool_usd", "retry_usd", "loop_usd"), Decimal(0))
 
 
-def costs(
-    store: Store, card: RateCard, scope: Scope, by: Sequence[str], limit: int | None = None
-) -> list[Row]:
+def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list[Row]:
     """The fields of `Cost` for each group, dearest first (by day: in order of time)."""
     if not set(by) <= DIMENSIONS.keys():
         raise QueryError(f"Costs can be grouped by {', '.join(DIMENSIONS)}")
@@ -86,20 +85,18 @@ def costs(
     names = list(dict.fromkeys([*by, *(["tenant"] if "run" in by else [])]))
     # A run that spent nothing is still a run, but belongs to no model or tool.
     sources = [] if _OF_CALLS.intersection(names) else [_top_runs(scope)]
-    sql = f"{_select(scope, names, f'{TOTALS}, {_ANALYSIS}', sources)} {_loops(scope)}"
+    sql = f"{joined(scope, names, f'{TOTALS}, {_RUNS}, {PARTS}', sources)} {loops(scope)}"
     if names:
         order = [name for name in ("day", "hour", "minute") if name in names] + ["cost_usd DESC", *names]
         sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(order)}"
-        sql += f" LIMIT {limit:d}" if limit else ""
     rows = {tuple(row[name] for name in names): row for row in store.query(sql, scope.parameters)}
-    only = list(rows) if names and len(rows) == limit else []
-    for group, billed in _billed(store, card, scope, names, only).items():
-        rows.setdefault(group, _NOTHING | dict(zip(names, group, strict=True))).update(billed)
-    return [_with_per_run(row) for row in rows.values()][:limit]
+    for group, bill in billed(store, card, scope, names).items():
+        rows.setdefault(group, NOTHING | dict(zip(names, group, strict=True))).update(bill)
+    return [with_per_run(row) for row in rows.values()]
 
 
 def charges_of(scope: Scope) -> str:
-    """The ledger rows of the runs in the parameter `ids`, for a query that ends with `KEYS_FIRST`.
+    """The ledger rows of the runs in the parameter `ids`.
 
     Their keys are found first, so that only rows with those keys are merged.
     """
@@ -112,25 +109,27 @@ def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, st
     """Money inside these runs' loops, by tenant, run and the finding's key, for loops that hold a charge."""
     sql = f"""SELECT l.tenant_hash AS tenant, l.run_id AS run, w.key AS loop, {_part("1")} AS amount
         FROM {_keyed(charges_of(scope))} AS l
-        {_loops(scope)} WHERE {_IN_LOOP} GROUP BY tenant, run, loop {KEYS_FIRST}"""
+        {loops(scope)} WHERE {_IN_LOOP} GROUP BY tenant, run, loop"""
     rows = store.query(sql, scope.parameters | {"ids": run_ids})
     return {(row["tenant"], row["run"], row["loop"]): row["amount"] for row in rows}
 
 
-def _with_per_run(row: Row) -> Row:
+def with_per_run(row: Row) -> Row:
     """The money of erased and expired runs is left out of the means, as those runs are."""
     cost, successes = row["cost_usd"] - row.pop("unlinked_usd", 0), row["successful_runs"]
     calls = row["model_calls"] - row.pop("unlinked_calls", 0)
     known = successes and (cost or row.get("cost_complete", True))
     each = cost / successes if known else None
+    cached, given = row.pop("model_cached", 0), row.pop("model_input", 0)
     return row | {
+        "cache_hit_rate": cached / given if given else None,
         "cost_per_successful_run_usd": each and round(each, 12),
         "calls_per_run": calls / row["runs"] if row["runs"] else None,
     }
 
 
-def _billed(
-    store: Store, card: RateCard, scope: Scope, names: list[str], only: list[tuple[Any, ...]]
+def billed(
+    store: Store, card: RateCard, scope: Scope, names: list[str], only: Sequence[tuple[Any, ...]] = ()
 ) -> dict[tuple[Any, ...], Row]:
     """Of every group, or `only` some. A tenant's answer is shaped by its own terms, never by another's."""
     if not (terms := card.terms(scope.tenant_hash)):
@@ -140,7 +139,7 @@ def _billed(
     grain = ", ".join([*names, "payer, kind, name, date"])
     amounts: defaultdict[tuple[Any, ...], list[Decimal]] = defaultdict(list)
     unknown, find = set(), cache(card.find)
-    sql = f"{_select(scope, names, _BILLABLE, sources)} GROUP BY {grain}"
+    sql = f"{joined(scope, names, _BILLABLE, sources)} GROUP BY {grain}"
     sql += f" HAVING has({{only:Array(Array(String))}}, [{', '.join(names)}])" if only else ""
     for used in store.query(sql, scope.parameters | {"only": [list(group) for group in only]}):
         rate = find(used["payer"], used["kind"], used["name"], used["date"])
@@ -163,11 +162,11 @@ def _bills_from_traces(card: RateCard, tenant_hash: str) -> bool:
     return any(rate.per_run or (rate.tool and rate.per_call) for rate in card.terms(tenant_hash))
 
 
-def _select(scope: Scope, names: list[str], figures: str, sources: list[str]) -> str:
-    """Ledger rows and further `sources` as `l`, each with the facts of its top-level run as `r`."""
+def joined(scope: Scope, names: list[str], figures: str, sources: list[str], runs: str = "") -> str:
+    """Ledger rows and further `sources` as `l`, each with its top-level run, if among `runs`, as `r`."""
     ledger = f"SELECT {', '.join(_LEDGER + _AMOUNTS)} FROM {scope.rows('cost_ledger', 'time')}"
     return f"""
-        {with_family(scope, scope.rows("agent_runs"))}
+        {with_family(scope, runs or scope.rows("agent_runs"), scope.since is not None)}
         SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{figures}
         FROM {_keyed(f"({' UNION ALL '.join([ledger, *sources])})")} AS l
         LEFT JOIN (SELECT *, {run_key()} AS run_key, {run_key(run="top_id")} AS top FROM family) AS r
@@ -196,7 +195,7 @@ def _tool_calls(scope: Scope) -> str:
     return _free_rows(scope, each, "tool_call", "called", "1")
 
 
-def _loops(scope: Scope) -> str:
+def loops(scope: Scope) -> str:
     """Join the loop that last began before each row, as `w`. Where loops overlap, the earlier has the row."""
     earlier = """PARTITION BY tenant_hash, run_id ORDER BY wasted_from, key
         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"""

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from hushtrace.queries.alignment import Aligner, Node
-from hushtrace.queries.archived import Views
+from hushtrace.queries.family import TRAIT
 from hushtrace.queries.results import Run, RunDetail
 from hushtrace.queries.scope import Scope
 from hushtrace.sinks.store import Store
@@ -64,40 +64,34 @@ class _Side:
 
     def __init__(self, store: Store, run: RunDetail) -> None:
         scope, ids = Scope(run.tenant_hash), list({span.run_id for span in run.spans})
-        views = Views(store, scope, [(run.tenant_hash, id) for id in ids])
-
-        def read(columns: str, view: str, condition: str = "1") -> list[dict[str, Any]]:
-            sql = f"SELECT {columns} FROM {views.rows(view)} WHERE run_id IN {{ids:Array(String)}}"
-            return store.query(f"{sql} AND {condition}", scope.parameters | {"ids": ids})
-
-        rows = read(f"run_id, kind, span_id, tool_version, {', '.join(_FACTS)}", "agent_spans")
-        facts = {(row["run_id"], row["kind"], row["span_id"]): row for row in rows}
-        runs = {row["run_id"]: row for row in read(f"run_id, {', '.join(_VERSIONS)}", "agent_runs")}
-        checks = read("DISTINCT rule", "agent_events", "event = 'check_evaluated' AND verdict = 'fail'")
-        self.failed_checks = sorted(row["rule"] for row in checks)
+        sql = f"""SELECT run_id, {", ".join(_VERSIONS)}, arrayMap(trait -> {TRAIT}, traits) AS traits
+            FROM {scope.rows("agent_runs")} WHERE run_id IN {{ids:Array(String)}}"""
+        runs = {row["run_id"]: row for row in store.query(sql, scope.parameters | {"ids": ids})}
+        traits = (trait for row in runs.values() for trait in row["traits"])
+        self.failed_checks = sorted({rule for kind, rule, _ in traits if kind == "check"})
         self.versions: dict[str, set[str]] = defaultdict(set)
         self.input: tuple[str, str] | None = None
         above: list[Node] = []
         for span in run.spans:
             del above[span.depth :]
-            known = facts.get((span.run_id, span.kind, span.span_id), {})
+            known = vars(span)
             own = {"state": span.state, "error": span.error_code, "label": span.label}
-            node = Node(span, own | {name: known.get(name) for name in _FACTS}, above[-1] if above else None)
+            node = Node(span, own | {name: known[name] for name in _FACTS}, above[-1] if above else None)
             if node.parent and (not span.duplicate or span.kind != "model" or span.metered):
                 node.parent.children.append(node)
             elif node.parent:
                 # A second record of one call is no step of the path; its children move up.
                 node = node.parent
             above.append(node)
-            if known.get("argument_digest") and not self.input:
-                self.input = span.kind, known["argument_digest"]
+            if span.argument_digest and not self.input:
+                self.input = span.kind, span.argument_digest
             if span.kind == "run":
                 for name in _VERSIONS:
                     self.versions[f"{name} of {span.name}" if span.depth else name].add(
                         runs[span.run_id][name]
                     )
             elif span.kind == "tool":
-                self.versions[f"tool {span.name}"].add(known.get("tool_version", ""))
+                self.versions[f"tool {span.name}"].add(span.tool_version)
             elif span.kind == "model":
                 self.versions["model"].add(span.name)
         self.root = above[0]

@@ -6,6 +6,11 @@ from hushtrace.sinks.columns import TRAIT_SEPARATOR
 MAX_GENERATIONS = 64
 TRAIT = f"splitByChar('{TRAIT_SEPARATOR}', trait)"
 """The kind, value and label of a `trait`."""
+OWN = (
+    "traits", "proposed_calls", "denied_calls", "input_tokens", "output_tokens", "cost_usd",
+    "usage_complete", "cost_complete",
+)  # fmt: skip
+"""What an heir has of its own."""
 _AS_TOP = """tenant_hash, run_id, run_id AS top_id, subject_hash, profile, release, status,
     toUInt64(0) AS generation"""
 
@@ -34,28 +39,33 @@ def is_top(scope: Scope) -> str:
 def with_heirs(scope: Scope, runs: str) -> str:
     """Opens a query with `heirs`: all that is beneath the top-level ones among `runs`.
 
-    Each has the id, profile, release and status of its top-level run, the nearest subject, and its own
-    traits and counts of tool calls. Only runs that have or are sub-agents are read.
+    Each has the id, profile, release and status of its top-level run, the nearest subject, and its `OWN`.
+    Only runs that have or are sub-agents are read.
     """
+    own, theirs = ", ".join(OWN), ", ".join(f"c.{name}" for name in OWN)
     return f"""WITH RECURSIVE descent AS (
-        SELECT {_AS_TOP}, traits, proposed_calls, denied_calls
+        SELECT {_AS_TOP}, {own}
         FROM {runs} WHERE (tenant_hash, run_id) IN ({_parents(scope)}) AND {is_top(scope)}
         UNION ALL
         SELECT c.tenant_hash, c.run_id, f.top_id, if(c.subject_hash = '', f.subject_hash, c.subject_hash),
-            f.profile, f.release, f.status, f.generation + 1, c.traits, c.proposed_calls, c.denied_calls
+            f.profile, f.release, f.status, f.generation + 1, {theirs}
         FROM descent AS f JOIN (
-            SELECT tenant_hash, run_id, parent_run_id, subject_hash, traits, proposed_calls, denied_calls
+            SELECT tenant_hash, run_id, parent_run_id, subject_hash, {own}
             FROM agent_runs WHERE (tenant_hash, run_id) IN ({sub_agents(scope)}) AND parent_run_id != run_id
         ) AS c ON c.tenant_hash = f.tenant_hash AND c.parent_run_id = f.run_id
         WHERE f.generation < {MAX_GENERATIONS}
     ), heirs AS (SELECT * FROM descent WHERE generation > 0)"""
 
 
-def with_family(scope: Scope, runs: str) -> str:
-    """Opens a query with `family`: the top-level ones among `runs`, and their `heirs`."""
+def with_family(scope: Scope, runs: str, recent: bool = False) -> str:
+    """Opens a query with `family`: the top-level ones among `runs`, and their `heirs`.
+
+    With `recent`, a top-level run that was over before the scope began is left out, but not its heirs.
+    """
+    active = " AND toUnixTimestamp64Micro(last_event_at) >= {since:Int64}" * recent
     return f"""{with_heirs(scope, runs)}, family AS (
-        SELECT {_AS_TOP} FROM {runs} WHERE {is_top(scope)}
-        UNION ALL SELECT * EXCEPT (traits, proposed_calls, denied_calls) FROM heirs
+        SELECT {_AS_TOP} FROM {runs} WHERE {is_top(scope)}{active}
+        UNION ALL SELECT * EXCEPT ({", ".join(OWN)}) FROM heirs
     )"""
 
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hushtrace.queries.costs import TOTALS
-from hushtrace.queries.family import has_trait, is_top, run_key, sub_agents, with_heirs
+from hushtrace.queries.family import has_trait, is_top, run_key, with_heirs
 from hushtrace.queries.results import Money
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.schemas.calibrations import JUDGE_PROFILE
@@ -34,12 +33,19 @@ _FIGURES = f"""
     countIf(t.status = 'ok') / nullIf(ended_runs, 0) AS success_rate,
     countIf(t.status = 'limit') / nullIf(ended_runs, 0) AS block_rate,
     {_PERCENTILES},
-    sumIf(w.tokens, {_ENDED}) AS all_tokens, sumIf(w.cost, {_ENDED}) AS all_cost,
-    toBool(sumIf(w.usage_gaps, {_ENDED}) = 0) AS usage_complete,
-    toBool(sumIf(w.cost_gaps, {_ENDED}) = 0) AS cost_complete,
+    sumIf(t.input_tokens + t.output_tokens + w.tokens, {_ENDED}) AS all_tokens,
+    sumIf(t.cost_usd + w.cost, {_ENDED}) AS all_cost,
+    toBool(countIf({_ENDED} AND (w.usage_gaps OR NOT t.usage_complete)) = 0) AS usage_complete,
+    toBool(countIf({_ENDED} AND (w.cost_gaps OR NOT t.cost_complete)) = 0) AS cost_complete,
     sum(t.proposed_calls + w.calls) AS tool_calls, sum(t.denied_calls + w.denials)
         / nullIf(tool_calls, 0) AS denial_rate,
     countIf({_INJECTED} OR w.injected) / nullIf(runs, 0) AS injection_rate
+"""
+_SUB_AGENTS = f"""
+    SELECT {run_key(run="top_id")} AS top, sum(input_tokens + output_tokens) AS tokens, sum(cost_usd) AS cost,
+        countIf(NOT usage_complete) AS usage_gaps, countIf(NOT cost_complete) AS cost_gaps,
+        sum(proposed_calls) AS calls, sum(denied_calls) AS denials, max({_INJECTED}) AS injected
+    FROM heirs GROUP BY top
 """
 
 
@@ -92,7 +98,7 @@ def health(
         {with_heirs(scope, runs)}
         SELECT {"".join(f"{DIMENSIONS[name]} AS {name}, " for name in names)}{_FIGURES}
         FROM (SELECT * FROM {runs} WHERE {is_top(scope)}) AS t
-        LEFT JOIN ({_work(scope, runs)}) AS w ON {run_key("t")} = w.top"""
+        LEFT JOIN ({_SUB_AGENTS}) AS w ON {run_key("t")} = w.top"""
     if names:
         sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(names)}"
     return [_averaged(row) for row in store.query(sql, scope.parameters | given)]
@@ -120,21 +126,3 @@ def _averaged(row: dict[str, Any]) -> Health:
     tokens = mean(row.pop("all_tokens"), row["usage_complete"])
     cost = mean(row.pop("all_cost"), row["cost_complete"])
     return Health(**row, tokens_per_run=tokens, cost_per_run_usd=cost)
-
-
-def _work(scope: Scope, runs: str) -> str:
-    """What each top-level run's family spent, whenever it did, and what its sub-agents did."""
-    named = f"SELECT {run_key()} FROM {runs}"
-    return f"""
-        SELECT if(h.top = 0, key, h.top) AS top, sum(input_tokens + output_tokens) AS tokens,
-            sum(cost_usd) AS cost, countIf(charged AND NOT usage_complete) AS usage_gaps,
-            countIf(charged AND NOT cost_complete) AS cost_gaps, sum(proposed_calls) AS calls,
-            sum(denied_calls) AS denials, max(h.injected) AS injected
-        FROM (
-            SELECT {run_key("l")} AS key, true AS charged, {TOTALS} FROM {scope.rows("cost_ledger")} AS l
-            WHERE key IN ({named}) OR (tenant_hash, run_id) IN ({sub_agents(scope)}) GROUP BY key
-        ) AS spent FULL JOIN (
-            SELECT {run_key()} AS key, {run_key(run="top_id")} AS top, proposed_calls, denied_calls,
-                {_INJECTED} AS injected
-            FROM heirs
-        ) AS h USING (key) GROUP BY top"""

@@ -12,13 +12,11 @@ from hushtrace.sinks.store import Store
 
 class Spent(Totals):
     model_calls: int
-    dropped_calls: int
-    """Those with usage that a producer said it had dropped."""
 
 
 def spend_over_time(store: Store, scope: Scope, by: str) -> dict[str, Spent]:
     """The same totals as costs by that unit of time, from the ledger alone and so far sooner."""
-    sql = f"""SELECT {DIMENSIONS[by]} AS start, sum(l.dropped_usage) AS dropped_calls, {TOTALS}
+    sql = f"""SELECT {DIMENSIONS[by]} AS start, {TOTALS}
         FROM {scope.rows("cost_ledger", "time")} AS l GROUP BY start"""
     return {row["start"]: Spent(**row) for row in store.query(sql, scope.parameters)}
 

@@ -10,11 +10,12 @@ from hushtrace.pricing.rate_card import RateCard
 from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.queries.archived import Views
-from hushtrace.queries.costs import KEYS_FIRST, TOTALS, charges_of, costs, wasted
+from hushtrace.queries.costs import TOTALS, charges_of, costs, wasted
 from hushtrace.queries.free_sql import run_read_only
 from hushtrace.queries.results import Cost, Finding, Run, RunDetail
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.queries.search import RunFilter, following, matching
+from hushtrace.queries.spending import Spending, spending
 from hushtrace.queries.tree import Row, arrange
 from hushtrace.sinks.store import Store
 
@@ -57,7 +58,10 @@ class Queries:
             **place,
         )
         keys = [(row["tenant_hash"], row["run_id"]) for row in chosen]
-        whole = {(run.tenant_hash, run.run_id): run for run in self._runs_where(scope, _OF_RUNS, [id for _, id in keys])}
+        whole = {
+            (run.tenant_hash, run.run_id): run
+            for run in self._runs_where(scope, _OF_RUNS, [id for _, id in keys])
+        }
         return [whole[key] for key in keys if key in whole]
 
     def summary(self, scope: Scope, run_id: str) -> Run | None:
@@ -78,7 +82,7 @@ class Queries:
         family = self._family(scope, run)
         members = list(family)
         charged = f"""SELECT run_id, span_id, {TOTALS} FROM {charges_of(scope)} AS l
-            GROUP BY run_id, span_id {KEYS_FIRST}"""
+            GROUP BY run_id, span_id"""
         with ThreadPoolExecutor(1) as pool:
             charges = pool.submit(self._read, scope, charged, ids=members)
             findings = pool.submit(self._findings_of, scope, members)
@@ -95,10 +99,16 @@ class Queries:
             spans=arrange(list(family.values()), spans, charges.result()),
         )
 
-    def costs(self, scope: Scope, by: Sequence[str] = (), limit: int | None = None) -> list[Cost]:
+    def costs(self, scope: Scope, by: Sequence[str] = ()) -> list[Cost]:
         """Totals of the calls made in the scope, dearest group first (by day: in order of time)."""
-        rows = costs(self._store, self._card, scope, by, limit)
+        rows = costs(self._store, self._card, scope, by)
         return [Cost(**row) for row in (self._named(rows, "tenant") if {"tenant", "run"} & {*by} else rows)]
+
+    def spending(self, scope: Scope, unit: str, by: str, limit: int) -> Spending:
+        found = spending(self._store, self._card, scope, unit, by, limit)
+        if by in ("tenant", "run"):
+            found.groups = [Cost(**row) for row in self._named(list(map(dict, found.groups)), "tenant")]
+        return found
 
     def findings(
         self, scope: Scope, limit: int = 50, rule: str | None = None, unreviewed: bool = False

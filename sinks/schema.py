@@ -23,6 +23,10 @@ _TABLE_SETTINGS = (
     # Each merge rewrites every column, so wait until it is worth it.
     "min_parts_to_merge_at_once = 8"
 )
+_HIDDEN = "(SELECT tenant_hash, run_id FROM pending_tombstones WHERE run_id != '')"
+_NOTHING_HIDDEN = "(SELECT count() FROM pending_tombstones WHERE run_id != '') = 0"
+SHOWN = f"if({_NOTHING_HIDDEN}, 1, (tenant_hash, run_id) NOT IN {_HIDDEN})"
+"""A condition for the rows of runs that are not hidden. With none hidden, the planner folds it away."""
 _HISTORY = """
 CREATE TABLE IF NOT EXISTS schema_migrations (number UInt32, applied_at DateTime('UTC') DEFAULT now())
 ENGINE = ${engine} ORDER BY number SETTINGS ${settings}
@@ -71,7 +75,13 @@ def migrate(client: Client, settings: Settings, restoring: int | None = None) ->
 def _run(client: Client, script: str, settings: Settings) -> None:
     engine = "ReplicatedReplacingMergeTree" if settings.replicated else "ReplacingMergeTree"
     text = Template(script).substitute(
-        engine=engine, settings=_TABLE_SETTINGS, cleanup=_CLEANUP, spans=spans_of("agent_events")
+        engine=engine,
+        settings=_TABLE_SETTINGS,
+        cleanup=_CLEANUP,
+        shown=SHOWN,
+        hidden=_HIDDEN,
+        nothing_hidden=_NOTHING_HIDDEN,
+        spans=spans_of("agent_events"),
     )
     for statement in text.split(";\n"):
         if statement.strip():

@@ -1,6 +1,7 @@
 -- One row for each run, step and attempt at a call. Neighbours are compared in arrays, because a filter on
 -- tenant or run passes through GROUP BY and ARRAY JOIN to the primary key, but stops at a window function.
 WITH
+    event IN ('run_finished', 'step_finished', 'model_call_completed', 'tool_call_completed') AS ends,
     spans AS (
         SELECT
             tenant_hash,
@@ -28,10 +29,7 @@ WITH
                 closed_at,
                 coalesce(ending.2, dateDiff('microsecond', opened_at, closed_at) / 1000)
             ) AS facts
-        FROM (
-            SELECT *, event IN ('run_finished', 'step_finished', 'model_call_completed', 'tool_call_completed') AS ends
-            FROM ${events}
-        )
+        FROM ${events}
         WHERE ends OR event = 'run_started' OR (
             span_id != '' AND event IN ('step_started', 'model_call_started', 'tool_call_requested', 'policy_decision')
         )

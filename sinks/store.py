@@ -21,6 +21,12 @@ _SETTINGS: dict[str, int | str] = {
     "max_partitions_per_insert_block": 0,
     # Replacing within the block would more than double an insert's cost; reads and merges replace anyway.
     "optimize_on_insert": 0,
+    # Only conditions on a table's key are moved, so no replaced row can show.
+    "optimize_move_to_prewhere_if_final": 1,
+    # Compiling takes 100 ms, at a query's fourth run, which is more than it ever saves here.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
     "max_query_size": 64 * 1024 * 1024,
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,

@@ -4,7 +4,7 @@ CREATE OR REPLACE VIEW hidden_runs AS
 SELECT tenant_hash, run_id FROM pending_tombstones WHERE run_id != '';
 
 CREATE OR REPLACE VIEW agent_events AS
-SELECT * EXCEPT (priced_tool) FROM event_rows FINAL WHERE (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs);
+SELECT * EXCEPT (priced_tool) FROM event_rows FINAL WHERE ${shown};
 
 CREATE OR REPLACE VIEW agent_runs AS
 SELECT
@@ -24,14 +24,21 @@ SELECT
     toBool(dropped_events = 0 AND missing_spans = 0) AS events_complete
 FROM run_rows AS r FINAL
 -- A trace that is one bare model call is no run if another trace is charged for that call.
-WHERE NOT deleted AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)
+WHERE NOT deleted AND ${shown}
 AND (NOT incidental OR (tenant_hash, run_id) IN (
     SELECT tenant_hash, run_id FROM ledger_rows FINAL WHERE incidental AND NOT deleted
 ));
 
 CREATE OR REPLACE VIEW cost_ledger AS
 SELECT
-    * EXCEPT (version, deleted, incidental, name, amount, foreign_currency, foreign_amount),
+    -- An erased run's money still counts. Until its rows are unlinked, they read as if they were.
+    * EXCEPT (version, deleted, incidental, name, amount, foreign_currency, foreign_amount) REPLACE (
+        if(${nothing_hidden}, l.run_id, if((l.tenant_hash, l.run_id) IN ${hidden}, '', l.run_id)) AS run_id,
+        if(${nothing_hidden}, l.span_id, if((l.tenant_hash, l.run_id) IN ${hidden}, '', l.span_id)) AS span_id,
+        if(${nothing_hidden}, l.time, if(
+            (l.tenant_hash, l.run_id) IN ${hidden}, toDateTime64(toStartOfDay(l.time), 6, 'UTC'), l.time
+        )) AS time
+    ),
     if(kind = 'model', name, '') AS model,
     if(kind = 'tool', name, '') AS tool,
     cache_read_tokens AS cached_tokens,
@@ -42,14 +49,8 @@ SELECT
     if(kind = 'model' AND NOT retry, amount, toDecimal128(0, 18)) AS provider_charge,
     if(kind = 'tool' AND NOT retry, amount, toDecimal128(0, 18)) AS tool_charge,
     if(retry, amount, toDecimal128(0, 18)) AS retry_charge
-FROM (
-    SELECT * FROM ledger_rows FINAL WHERE NOT deleted AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)
-    UNION ALL
-    -- An erased run's money still counts. Until its rows are unlinked, they read as if they were.
-    SELECT * REPLACE ('' AS run_id, '' AS span_id, toDateTime64(toStartOfDay(time), 6, 'UTC') AS time) FROM (
-        SELECT * FROM ledger_rows FINAL WHERE NOT deleted AND (tenant_hash, run_id) IN (SELECT * FROM hidden_runs)
-    )
-);
+FROM ledger_rows AS l FINAL
+WHERE NOT deleted;
 
 -- An agent that stops a loop says so in an event, while the pipeline finds the same loop from its calls.
 -- They are one finding: the stop gives its mode to the run's latest loop, and stands alone only if there is none.
@@ -77,14 +78,14 @@ SELECT lower(hex(substring(SHA256(concatWithSeparator(' ', tenant_hash, run_id, 
     fromUnixTimestamp64Micro(nullIf(wasted_until, 0), 'UTC') AS wasted_until
 )
 FROM finding_rows FINAL
-WHERE NOT deleted AND (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs)
+WHERE NOT deleted AND ${shown}
     AND (tenant_hash, run_id, key) NOT IN (SELECT tenant_hash, run_id, stop_key FROM stopped);
 
 CREATE OR REPLACE VIEW reviews AS
 SELECT * EXCEPT (version) FROM review_rows FINAL WHERE finding_id IN (SELECT id FROM findings);
 
 CREATE OR REPLACE VIEW scores AS
-SELECT * FROM score_rows FINAL WHERE (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs);
+SELECT * FROM score_rows FINAL WHERE ${shown};
 
 -- Its query is in spans.sql, since archived runs are read through it too.
 CREATE OR REPLACE VIEW agent_spans AS

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from hushtrace.queries import Scope
 from hushtrace.queries.overview import Spent, first_run_at
+from hushtrace.queries.results import Cost
 from hushtrace.schemas import display
 from hushtrace.sinks.store import Store
 
@@ -65,7 +66,7 @@ class Timeline:
         return found
 
 
-def spend(group: Spent) -> list[Cell]:
+def spend(group: Spent | Cost) -> list[Cell]:
     text = display.dollars(group.cost_usd, group.cost_complete)
     return [_total(group.cost_usd, text, group.cost_complete), counted(group.model_calls)]
 

@@ -9,8 +9,6 @@ from fastapi.responses import HTMLResponse
 from hushtrace.jobs.reconciliation import books
 from hushtrace.jobs.reconciliation.compare import add_up
 from hushtrace.jobs.reconciliation.results import Comparison
-from hushtrace.queries.overview import spend_over_time
-from hushtrace.queries.waste import failed_spend
 from hushtrace.server.rules import QuotaStatus, quota_statuses
 from hushtrace.server.web import charts
 from hushtrace.server.web.charts import Timeline
@@ -24,35 +22,22 @@ router = APIRouter()
 
 @router.get("/costs")
 def show_costs(visit: Viewing, by: Tab = "model") -> HTMLResponse:
-    store, queries, scope = visit.server.store, visit.server.queries, visit.scope
-    line, bills = Timeline.of(store, scope), _bills(visit)
-    [total], spent = queries.costs(scope), spend_over_time(store, scope, line.by)
+    line, bills = Timeline.of(visit.server.store, visit.scope), _bills(visit)
+    spent = visit.server.queries.spending(visit.scope, line.by, by, ROWS_SHOWN + 2)
+    groups = [group for group in spent.groups if by != "tool" or dict(group)["tool"]]
     return visit.page(
         "costs.html",
-        by=by,
         line=line,
-        spend=line.buckets(spent, charts.spend),
-        dropped=sum(group.dropped_calls for group in spent.values()),
-        total=total if spent or total.runs else None,
-        failed=failed_spend(store, scope),
-        budgets=_budgets(visit),
-        bills=bills,
-        billed=add_up(bills or []),
-    )
-
-
-@router.get("/panels/breakdown")
-def show_breakdown(visit: Viewing, by: Tab = "model") -> HTMLResponse:
-    # One row more shows that there are more, and another stands in for the one that names no tool.
-    groups = visit.server.queries.costs(visit.scope, [by], ROWS_SHOWN + 2)
-    if by == "tool":
-        groups = [group for group in groups if dict(group)["tool"]]
-    return visit.page(
-        "costs_breakdown.html",
+        spend=line.buckets(spent.over_time, charts.spend),
+        total=spent.total,
+        failed=spent.failed,
         by=by,
         tabs=[tab for tab in get_args(Tab) if tab != "tenant" or not visit.caller.tenant_hash],
         groups=groups[:ROWS_SHOWN],
         more=len(groups) > ROWS_SHOWN,
+        budgets=_budgets(visit),
+        bills=bills,
+        billed=add_up(bills or []),
     )
 
 

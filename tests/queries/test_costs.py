@@ -6,6 +6,7 @@ import pytest
 from hushtrace.pricing.rate_card import RateCard
 from hushtrace.queries import Cost, Scope
 from hushtrace.queries.costs import costs
+from hushtrace.queries.spending import spending
 from hushtrace.schemas.settings import ConfigurationError
 from hushtrace.sinks.tombstones import hide
 
@@ -115,13 +116,16 @@ def test_the_most_specific_rate_of_the_day_applies(tenant, tmp_path):
     assert billed(tenant, tmp_path, card, scope=later) == [(30, True)]
 
 
-def test_the_dearest_groups_alone_have_the_same_figures(tenant, tmp_path):
+def test_one_pass_gives_the_figures_that_costs_does(tenant, tmp_path):
     tenant.send(*(call(n, str(n), run_id=f"r{n}") for n in (1, 3, 2)))
     (path := tmp_path / "card.toml").write_text("[[rate]]\nmarkup_percent = 10\nper_run = 1")
     card = RateCard.load(path, tenant.keyring.resolve)
-    dearest = costs(tenant.store, card, tenant.scope, ["run"], limit=2)
-    assert [row["run"] for row in dearest] == ["r3", "r2"]
-    assert dearest == costs(tenant.store, card, tenant.scope, ["run"])[:2]
+    spent = spending(tenant.store, card, tenant.scope, "day", "run", limit=2)
+    assert [group.run for group in spent.groups] == ["r3", "r2"]
+    for by, found in (([], [spent.total]), (["run"], spent.groups)):
+        for row, group in zip(costs(tenant.store, card, tenant.scope, by), found, strict=False):
+            assert row == {name: getattr(group, name) for name in row}
+    assert [day.cost_usd for day in spent.over_time.values()] == [spent.total.cost_usd]
 
 
 def test_a_bill_says_when_it_is_incomplete(tenant, tmp_path):

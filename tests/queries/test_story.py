@@ -104,11 +104,10 @@ def test_a_very_deep_run_needs_no_recursion():
     assert lines(told.root, told.failure)[-1].row.key == "s2999"
 
 
-def test_a_comparison_keeps_every_span_in_order_and_folds_what_matches(monkeypatch):
-    monkeypatch.setattr("hushtrace.queries.diff.Views", MagicMock())
+def test_a_comparison_keeps_every_span_in_order_and_folds_what_matches():
     store = MagicMock()
     versions = dict.fromkeys(["release", "prompt_version", "toolset_version", "model_version"], "")
-    store.query.side_effect = lambda sql, _: [versions | {"run_id": "r"}] if "release" in sql else []
+    store.query.side_effect = lambda sql, _: [versions | {"run_id": "r", "traits": []}]
     same = [span(f"s{n}", n) for n in range(8)]
     before = run(*same, span("step", 8, kind="step"), span("get", 8, 2), span("reply", 9), span("in", 9, 2))
     failed = span("step", 8, kind="step", state="failed"), span("get", 8, 2, state="failed")
