@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from hushtrace.queries.calibrations import calibrations
 from hushtrace.queries.family import is_top
 from hushtrace.queries.scope import QueryError, Scope
-from hushtrace.queries.scores import visible_scores
 from hushtrace.rules.agreement import Item, Report, calibrate
 from hushtrace.rules.labels import canonical
 from hushtrace.schemas.calibrations import JUDGE_PROFILE, Standing, standing
@@ -86,7 +85,6 @@ def pending_runs(
 def judge_agreement(
     store: Store,
     scope: Scope,
-    reviewer: str | None,
     rubric: str,
     by: Sequence[str] = (),
     fingerprint: str | None = None,
@@ -96,7 +94,7 @@ def judge_agreement(
     """Over the runs that began in the scope and that the judge, by default the newest, was run on.
 
     The human label is the one that most reviewers gave. With a `baseline`, both must have judged the run.
-    None if a version has no scores. `reviewer` is as in `visible_scores`.
+    None if a version has no scores.
     """
     if not set(by) <= SLICES.keys():
         raise QueryError(f"Stored scores can be sliced by {', '.join(SLICES)}")
@@ -115,7 +113,7 @@ def judge_agreement(
                 groupArrayIf(toString(label), source = 'human' AND scorer != 'user' AND label != ''
                     AND version IN ('', {{version:String}})) AS votes,
                 groupArrayIf([scorer, toString(label)], source = 'judge') AS judged
-            FROM {visible_scores(always, reviewer)} WHERE name = {{rubric:String}}
+            FROM {always.rows("scores")} WHERE name = {{rubric:String}}
             GROUP BY tenant_hash, run_id
         ) AS s USING (tenant_hash, run_id)""",
         scope.parameters | {"rubric": rubric, "version": judge.version},

@@ -1,4 +1,4 @@
-"""Stored scores, and the one filter that keeps reviewers blind to judges."""
+"""Stored scores."""
 
 from functools import cache, partial
 from typing import Any
@@ -15,30 +15,22 @@ class ShownScore(Score):
     """Of the judge that gave it, as of now."""
 
 
-def visible_scores(scope: Scope, reviewer: str | None) -> str:
-    """A subquery, to run with the scope's parameters. Every read of judges' scores goes through it.
-
-    `reviewer` is the id of a token of that role. It sees none, even of a run that it has labelled,
-    since it can replace its label, and is asked again when the rubric changes.
-    """
-    rows = scope.rows("scores", "time")
-    return rows if reviewer is None else f"(SELECT * FROM {rows} WHERE source != 'judge')"
-
-
 def scores(
     store: Store,
     scope: Scope,
-    reviewer: str | None,
+    blind: bool,
     run_id: str | None = None,
     source: Source | None = None,
     name: str | None = None,
     limit: int = 50,
 ) -> list[ShownScore]:
-    """The scores given in the scope, newest first."""
+    """The scores given in the scope, newest first. A `blind` reader gets no judge's."""
     given = {"run_id": run_id, "source": source, "name": name}
     wanted: dict[str, Any] = {column: value for column, value in given.items() if value is not None}
-    conditions = " AND ".join(["1", *(f"{column} = {{{column}:String}}" for column in wanted)])
-    sql = f"""SELECT * FROM {visible_scores(scope, reviewer)} WHERE {conditions}
+    conditions = " AND ".join(
+        ["source != 'judge'" if blind else "1", *(f"{column} = {{{column}:String}}" for column in wanted)]
+    )
+    sql = f"""SELECT * FROM {scope.rows("scores", "time")} WHERE {conditions}
         ORDER BY time DESC, run_id, source, name, scorer LIMIT {{limit:UInt64}}"""
     found = [ShownScore(**row) for row in store.query(sql, scope.parameters | wanted | {"limit": limit})]
     known = cache(partial(calibrations, store))

@@ -13,6 +13,9 @@ from hushtrace.server.services import Server
 
 ROLES: tuple[Role, ...] = get_args(Role)
 READERS: tuple[Role, ...] = ("viewer", "reviewer", "content", "admin")
+REVIEWERS: tuple[Role, ...] = ("reviewer", "admin")
+SIGHTED: tuple[Role, ...] = ("viewer", "content", "admin")
+"""The readers that may see judges' scores."""
 WRITERS: tuple[Role, ...] = ("ingest", "admin")
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -42,6 +45,7 @@ async def public() -> None:
 Anyone = Annotated[Token, Depends(Allow(*ROLES))]
 Writer = Annotated[Token, Depends(Allow(*WRITERS))]
 Reader = Annotated[Token, Depends(Allow(*READERS))]
+Reviewer = Annotated[Token, Depends(Allow(*REVIEWERS))]
 Admin = Annotated[Token, Depends(Allow("admin"))]
 UnboundReader = Annotated[Token, Depends(Allow(*READERS, unbound=True))]
 UnboundAdmin = Annotated[Token, Depends(Allow("admin", unbound=True))]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from hushtrace.queries import Scope
@@ -11,8 +11,7 @@ from hushtrace.queries.diff import Comparison, Diff, compare
 from hushtrace.queries.hotspots import Hotspots, hotspots
 from hushtrace.queries.sample import Cause, Sample, give_cause, sample
 from hushtrace.queries.similar import similar
-from hushtrace.server.access import Allow, Limit, Scoped
-from hushtrace.server.directory import Token
+from hushtrace.server.access import Limit, Reviewer, Scoped
 from hushtrace.server.reads import show_run
 from hushtrace.server.services import Server, Services
 
@@ -62,13 +61,7 @@ def draw_sample(
 
 
 @router.post("/causes/{run_id:path}")
-def set_cause(
-    run_id: str,
-    given: GivenCause,
-    caller: Annotated[Token, Depends(Allow("reviewer", "admin"))],
-    scope: Scoped,
-    server: Server,
-) -> StoredCause:
+def set_cause(run_id: str, given: GivenCause, caller: Reviewer, scope: Scoped, server: Server) -> StoredCause:
     """Record what a reviewer holds responsible for a run's failure."""
     run = show_run(run_id, scope, server)
     server.control.audit(caller.id, "cause", run.tenant_hash, run_id=run.run_id, cause=given.cause)

@@ -46,6 +46,11 @@ class Token(BaseModel):
     created_at: datetime | None = None
     expires_at: datetime | None = None
 
+    @property
+    def blind(self) -> bool:
+        """A reviewer sees no judge's score, even after giving a label, since it can replace that label."""
+        return self.role == "reviewer"
+
 
 def _digest(secret: str) -> str:
     # An issued token is 256 random bits, so a slow hash would add nothing.

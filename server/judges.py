@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Depends, HTTPException, Query
 
 from hushtrace.queries.agreement import (
     JudgeAgreement,
@@ -14,8 +14,7 @@ from hushtrace.queries.agreement import (
 )
 from hushtrace.queries.calibrations import calibrations
 from hushtrace.schemas.calibrations import Calibration
-from hushtrace.server.access import Admin, Limit, Scoped
-from hushtrace.server.scores import Blinded
+from hushtrace.server.access import SIGHTED, Admin, Allow, Limit, Scoped
 from hushtrace.server.services import Server
 
 router = APIRouter(prefix="/api/v1", tags=["Judges"])
@@ -37,11 +36,10 @@ def list_pending(
     return pending_runs(server.store, scope, judge, profile, limit)
 
 
-@router.get("/judges/agreement")
+@router.get("/judges/agreement", dependencies=[Depends(Allow(*SIGHTED))])
 def measure_agreement(
     scope: Scoped,
     server: Server,
-    reviewer: Blinded,
     rubric: str,
     by: Annotated[list[str] | None, Query()] = None,
     judge: str | None = None,
@@ -50,7 +48,7 @@ def measure_agreement(
     """A judge against reviewers, by comma-separated slices. `judge` and `baseline` are fingerprints."""
     slices = list(dict.fromkeys(",".join(by or ()).replace(",", " ").split()))
     names = server.queries.tenant_names()
-    return judge_agreement(server.store, scope, reviewer, rubric, slices, judge, baseline, names)
+    return judge_agreement(server.store, scope, rubric, slices, judge, baseline, names)
 
 
 @router.post("/calibrations")

@@ -7,8 +7,7 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict
 
 from hushtrace.queries.review import TASK_DONE, Queue, Rubric, RubricTerms, Word, review_queue, rubrics
-from hushtrace.server.access import Reader, Scoped, UnboundAdmin
-from hushtrace.server.reviews import Reviewer
+from hushtrace.server.access import Reader, Reviewer, Scoped, UnboundAdmin
 from hushtrace.server.services import Server, Services
 from hushtrace.sinks.scores import Score, write_scores
 

@@ -6,7 +6,7 @@ import time
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Query
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from hushtrace.queries import Scope
@@ -14,14 +14,13 @@ from hushtrace.queries.readiness import Readiness, checks, readiness
 from hushtrace.rules.budgets import Mode
 from hushtrace.rules.modes import EVERY_TENANT, Modes
 from hushtrace.schemas.fields import MAX_NAME
-from hushtrace.server.access import Admin, Allow, Scoped, tenant_for
+from hushtrace.server.access import Admin, Reviewer, Scoped, tenant_for
 from hushtrace.server.directory import Token
 from hushtrace.server.services import Server, Services
 
 router = APIRouter(prefix="/api/v1", tags=["Rules"])
 
 MAX_MODES_PER_TENANT = 500
-Reviewer = Annotated[Token, Depends(Allow("reviewer", "admin"))]
 _Filter = Annotated[str | None, Query(max_length=MAX_NAME)]
 _Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 

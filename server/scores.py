@@ -21,14 +21,6 @@ _CLEANED_LIKE = {"name": "name", "label": "name", "reason": "name", "scorer": "s
 Evaluator = Annotated[Token, Depends(Allow("content", "admin"))]
 
 
-async def _reviewer(caller: Reader) -> str | None:
-    return caller.id if caller.role == "reviewer" else None
-
-
-Blinded = Annotated[str | None, Depends(_reviewer)]
-"""What `queries.scores` takes as `reviewer`."""
-
-
 class NewScore(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -84,9 +76,9 @@ def show_trace(run_id: str, scope: Scoped, server: Server) -> traces.StoredTrace
 
 @router.get("/scores")
 def list_scores(
+    caller: Reader,
     scope: Scoped,
     server: Server,
-    reviewer: Blinded,
     run: str | None = None,
     source: Source | None = None,
     name: str | None = None,
@@ -95,7 +87,7 @@ def list_scores(
     """The newest scores. A reviewer never sees a judge's."""
     if run is not None and (found := server.queries.run(scope, run)):
         run = found.run_id
-    return scores.scores(server.store, scope, reviewer, run, source, name, limit)
+    return scores.scores(server.store, scope, caller.blind, run, source, name, limit)
 
 
 @router.post("/scores")

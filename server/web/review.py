@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Form, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, Form, HTTPException, Query, Response
 
 from hushtrace.queries import Scope
 from hushtrace.queries.agreement import SLICES, judge_agreement, judge_versions
@@ -13,8 +13,8 @@ from hushtrace.queries.results import Finding, RunDetail, Span
 from hushtrace.queries.review import TASK_DONE, Item, Word, rubrics
 from hushtrace.schemas.calibrations import THIN
 from hushtrace.server import labels, reviews
-from hushtrace.server.access import tenant_for
-from hushtrace.server.web.visits import Reviewing, Viewing, Visit
+from hushtrace.server.access import SIGHTED, tenant_for
+from hushtrace.server.web.visits import Admit, Reviewing, Viewing, Visit
 
 router = APIRouter(prefix="/review")
 
@@ -96,29 +96,21 @@ def readiness_page(visit: Viewing) -> Response:
 
 
 @router.get("/judges")
-def agreement_page(visit: Viewing, judge: str = "", by: str = "profile") -> Response:
-    server, caller = visit.server, visit.caller
+def agreement_page(
+    visit: Annotated[Visit, Depends(Admit(*SIGHTED))], judge: str = "", by: str = "profile"
+) -> Response:
+    server = visit.server
     versions = judge_versions(server.store, Scope(visit.scope.tenant_hash))
     chosen = next((v for v in versions if v.fingerprint == judge), versions[0] if versions else None)
-    blinded = caller.id if caller.role == "reviewer" else None
     report = chosen and judge_agreement(
         server.store,
         visit.scope,
-        blinded,
         chosen.name,
         [by],
         chosen.fingerprint,
         tenant_names=server.queries.tenant_names(),
     )
-    return visit.page(
-        "review_judges.html",
-        versions=versions,
-        report=report,
-        by=by,
-        slices=SLICES,
-        thin=THIN,
-        blinded=blinded,
-    )
+    return visit.page("review_judges.html", versions=versions, report=report, by=by, slices=SLICES, thin=THIN)
 
 
 def _finding(visit: Visit, item: Item, run: RunDetail | None) -> Finding | None:

@@ -30,11 +30,10 @@ def scope_of(visit: Visit, of: str) -> Scope:
 
 @router.get("/run")
 def run_page(visit: Viewing, id: str, of: str = "", span: str = "") -> Response:
-    server, caller = visit.server, visit.caller
+    server = visit.server
     run = show_run(id, scope_of(visit, of), server)
     told = story(server.store, run)
     selected = told.rows.get(span) or told.failure or told.root
-    reviewer = caller.id if caller.role == "reviewer" else None
     began = min(one.started_at for one in run.spans)
     return visit.page(
         "run.html",
@@ -47,7 +46,7 @@ def run_page(visit: Viewing, id: str, of: str = "", span: str = "") -> Response:
         began=began,
         length=max((max(map(end, run.spans)) - began).total_seconds() * 1000, 0.001),
         live=any(one.state == "running" for one in run.spans),
-        scores=scores(server.store, Scope(run.tenant_hash), reviewer, run.run_id, limit=MAX_SCORES),
+        scores=scores(server.store, Scope(run.tenant_hash), visit.caller.blind, run.run_id, limit=MAX_SCORES),
     )
 
 

@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, Field
 
 from hushtrace.queries import Scope
 from hushtrace.schemas.fields import MAX_NAME
-from hushtrace.server.access import READERS, tenant_for
+from hushtrace.server.access import READERS, REVIEWERS, tenant_for
 from hushtrace.server.directory import Role, Token
 from hushtrace.server.services import Server, Services
 from hushtrace.server.web.rendering import render
@@ -111,5 +111,5 @@ class Admit:
 
 
 Viewing = Annotated[Visit, Depends(Admit(*READERS))]
-Reviewing = Annotated[Visit, Depends(Admit("reviewer", "admin"))]
+Reviewing = Annotated[Visit, Depends(Admit(*REVIEWERS))]
 Administering = Annotated[Visit, Depends(Admit("admin"))]

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from hushtrace.cli.api import Failure
 from hushtrace.evals.judges import Judge
 from hushtrace.producers import Producer
 from tests.services.server import Server
@@ -71,6 +72,9 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
     assert (cost["model_calls"], cost["cost_usd"]) == (8, "0.00168")
     assert server.get("review-queue", kind="run")["waiting"] == len(server.get("traces")) == len(RUNS)
     assert server.get("health")[0]["runs"] == len(RUNS)
+    spots = server.get("hotspots")
+    assert (spots["failed"], spots["successful"]) == (0, len(RUNS))
+    assert sorted(run["run_id"] for run in server.get("sample")["runs"]) == RUNS
     assert [run["run_id"] for run in command("judge", "run", first, "--since", "1h", status=1)] == ["hard-3"]
 
     ann, bob, eve = (server.token("reviewer")["token"] for _ in range(3))
@@ -80,16 +84,16 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
     easy, hard = command("calibrate", "--rubric", "task_done", "--by", "profile,tenant")
     assert (easy["tenant"], easy["n"], easy["missing_human"], easy["kappa"]) == ("acme", 2, 2, 1)
     assert (hard["n"], hard["agreed"], hard["missing_judge"]) == (4, 3, 1)
-    blind = server.http.get(
-        "/api/v1/judges/agreement?rubric=task_done", headers={"Authorization": f"Bearer {eve}"}
-    )
-    assert blind.json()["slices"] == []
+    with pytest.raises(Failure, match="not reviewer"):
+        hushtrace("calibrate", "--rubric", "task_done", env=server.env | {"HUSHTRACE_TOKEN": eve})
 
     def standings():
         return {row["scorer"]: row["standing"] for row in server.get("scores", source="judge")}
 
     old = Judge.load(first).fingerprint
     assert standings() == {old: "uncalibrated"}
+    listed = hushtrace("judge", "list", env=server.env).stdout.splitlines()[1].split()
+    assert listed[:6] == ["task_done", "1", old, "uncalibrated", "8", "1"]
     command("calibrate", "--record", first, "--by", "profile", status=1)
     assert standings() == {old: "below_bar"}
     command("calibrate", "--record", first, "--by", "profile", "--min-items", 2, "--min-agreement", 0.7)

@@ -75,7 +75,7 @@ POLICY = {
     "POST /api/v1/alerts/test": ({"admin"}, False),
     "GET /api/v1/judges": (READERS, True),
     "GET /api/v1/judges/pending": (READERS, True),
-    "GET /api/v1/judges/agreement": (READERS, True),
+    "GET /api/v1/judges/agreement": (READERS - {"reviewer"}, True),
     "POST /api/v1/calibrations": ({"admin"}, True),
     "GET /api/v1/calibrations": (READERS, True),
     "POST /api/v1/tools": ({"admin"}, True),

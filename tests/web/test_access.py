@@ -46,7 +46,7 @@ POLICY = {
     "GET /review": READERS,
     "POST /review": {"reviewer", "admin"},
     "GET /review/rules": READERS,
-    "GET /review/judges": READERS,
+    "GET /review/judges": READERS - {"reviewer"},
     "GET /privacy": {"admin"},
     "POST /privacy": {"admin"},
     "GET /privacy/erasures/{erasure_id}": {"admin"},
