@@ -8,6 +8,7 @@ from typing import Any, Literal
 from hushtrace.queries.family import has_trait, is_top, with_heirs
 from hushtrace.queries.results import Run
 from hushtrace.queries.scope import QueryError, Scope, micros
+from hushtrace.schemas.calibrations import JUDGE_PROFILE
 
 Outcome = Literal["failed", "successful"]
 Status = Literal["ok", "error", "cancelled", "limit", "running", "abandoned", "dropped"]
@@ -57,9 +58,10 @@ def _having(condition: str, top_level: bool) -> str:
 
 
 def outcome_of(checked: str) -> str:
-    """SQL for a run's `Outcome`, or for empty text if it has none: it is running, or was cancelled."""
+    """SQL for a run's `Outcome`, or for empty text if it has none: it is running, cancelled or a judge's."""
     ended = "status IN ('error', 'limit', 'abandoned')"
-    return f"multiIf({ended} OR {checked}, 'failed', status = 'ok', 'successful', '')"
+    judging = f"profile = '{JUDGE_PROFILE}'"
+    return f"multiIf({judging}, '', {ended} OR {checked}, 'failed', status = 'ok', 'successful', '')"
 
 
 def outcome(scope: Scope, top_level: bool) -> str:
