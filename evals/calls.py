@@ -2,22 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Literal
+
+from hushtrace.schemas.times import micros
 
 Event = dict[str, Any]
 State = Literal["completed", "failed", "cancelled", "denied", "uncertain"]
 TOOL_EVENTS = ("tool_call_requested", "policy_decision", "tool_call_completed")
 MODEL_EVENTS = ("model_call_started", "model_call_completed")
 _STATES: dict[str, State] = {"ok": "completed", "cancelled": "cancelled"}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def ended(event: Event) -> int:
     """When the event happened, in Unix microseconds; 0 if it does not say."""
-    time = event.get("time") or _EPOCH
-    time = datetime.fromisoformat(time) if isinstance(time, str) else time
-    return (time - _EPOCH) // timedelta(microseconds=1)
+    time = event.get("time") or None
+    return micros(datetime.fromisoformat(time) if isinstance(time, str) else time)
 
 
 def began(event: Event) -> int:

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from hushtrace.jobs.holds import Holds
 from hushtrace.queries.family import with_family
 from hushtrace.queries.scope import Scope
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.removal import Targets, pairs
 from hushtrace.sinks.store import Store
-from hushtrace.sinks.tombstones import micros
 from hushtrace.sinks.vault import Vault
 
 WAIT = timedelta(days=1)

@@ -12,11 +12,11 @@ from hushtrace.processors.batch import Batch
 from hushtrace.processors.runs import RunKey
 from hushtrace.processors.tombstones import Tombstones
 from hushtrace.schemas.events import FEEDBACK
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.columns import rows
 from hushtrace.sinks.removal import pairs
 from hushtrace.sinks.scores import END_USER, Score, write_scores
 from hushtrace.sinks.store import Store
-from hushtrace.sinks.tombstones import micros
 
 _SKEW = timedelta(hours=1)
 """A clock that is further ahead would outrank all later feedback, and outlive retention."""

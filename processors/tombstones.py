@@ -12,9 +12,10 @@ from hushtrace.privacy.redaction import METADATA_ATTRIBUTE
 from hushtrace.processors.runs import Run, RunKey
 from hushtrace.schemas.catalog import FIELDS
 from hushtrace.schemas.fields import Privacy
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.columns import column, rows
 from hushtrace.sinks.store import Store
-from hushtrace.sinks.tombstones import Tombstone, micros, stored_tombstones
+from hushtrace.sinks.tombstones import Tombstone, stored_tombstones
 
 _EXCERPTS = [
     name

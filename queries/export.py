@@ -8,7 +8,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 from hashlib import blake2s
 from itertools import accumulate
 from typing import Any
@@ -18,6 +17,7 @@ from pydantic import BaseModel, Field
 from hushtrace.queries.archived import Views
 from hushtrace.queries.scope import Scope
 from hushtrace.queries.tree import Row
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.store import Store
 
 SCOPE = "hushtrace.export"
@@ -25,7 +25,6 @@ PAGE_RUNS = 2000
 PAGE_EVENTS = 20_000
 """A page ends with the run that passes this."""
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CLIENT, _INTERNAL, _ERROR = 3, 1, 2
 
 
@@ -175,11 +174,8 @@ def _usage(charge: Row) -> str:
 
 
 def _span(row: Row, name: str, facts: Row) -> Row:
-    start: datetime = row["started_at"]
     # OTLP reads a time of zero as none.
-    start_ns = max(
-        1, (start.replace(tzinfo=start.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
-    )
+    start_ns = max(1, micros(row["started_at"]) * 1000)
     facts = facts | {"error.type": row["error_code"], "hushtrace.state": row["state"]}
     return {
         "name": name.strip(),

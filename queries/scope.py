@@ -1,10 +1,10 @@
 """What a reader may see, and the one place where that becomes SQL."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from hushtrace.schemas.times import micros
 
 
 class QueryError(ValueError):
@@ -38,7 +38,3 @@ class Scope:
             "since": micros(self.since),
             "until": micros(self.until),
         }
-
-
-def micros(time: datetime | None) -> int:
-    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) if time else 0

@@ -1,7 +1,6 @@
 """The route that prices stored calls again."""
 
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -9,6 +8,7 @@ from fastapi import APIRouter, Query
 from hushtrace.processors.ledger import Selection
 from hushtrace.processors.reprice import Repricing
 from hushtrace.schemas.fields import MAX_NAME
+from hushtrace.schemas.times import micros
 from hushtrace.server.access import Admin, Scoped
 from hushtrace.server.services import Server
 
@@ -25,7 +25,7 @@ def reprice(
 ) -> Repricing:
     """Price the selected calls again, at this server's prices, and give the totals before and after."""
     times = {name: time for name, time in (("since", scope.since), ("until", scope.until)) if time}
-    selection = Selection(model, **{name: _micros(time) for name, time in times.items()})
+    selection = Selection(model, **{name: micros(time) for name, time in times.items()})
     if dry_run:
         return server.pipeline.reprice(scope.tenant_hash, selection, dry_run=True)
     asked: dict[str, object] = {name: time.isoformat() for name, time in times.items()}
@@ -38,8 +38,3 @@ def reprice(
         caller.id, "reprice", scope.tenant_hash, model=model if totals.rows else "", **asked, **found
     )
     return totals
-
-
-def _micros(time: datetime) -> int:
-    since_epoch = time.replace(tzinfo=time.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-    return since_epoch // timedelta(microseconds=1)

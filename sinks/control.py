@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.store import Store
-from hushtrace.sinks.tombstones import erased_mentions, micros
+from hushtrace.sinks.tombstones import erased_mentions
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.objects import Folder
 from hushtrace.sinks.removal import Table, Targets, literal
 from hushtrace.sinks.store import Store, StoreUnavailable
-from hushtrace.sinks.tombstones import micros
 
 LIFE = timedelta(days=7)
 _OURS = re.compile(r"([0-9a-f]{16})/(?:export\.json|\w+\.part)")

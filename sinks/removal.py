@@ -9,8 +9,8 @@ from typing import Protocol
 
 from clickhouse_connect.driver.binding import format_query_value
 
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.store import Store, StoreUnavailable
-from hushtrace.sinks.tombstones import micros
 
 NOBODY = "SELECT '', '' WHERE 0"
 OLD_PARTS_SECONDS = 60

@@ -2,22 +2,18 @@
 
 import os
 from collections.abc import Collection, Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
 import orjson
 
 from hushtrace.schemas.settings import Settings
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.store import Store
 
 Kind = Literal["subject", "run", "tenant", "retention"]
 Mention = tuple[str, str, int]
 """A tenant, a subject's pseudonym, and the microsecond at which a row that names them was written."""
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def micros(time: datetime) -> int:
-    return (time - _EPOCH) // timedelta(microseconds=1)
 
 
 class Tombstone(NamedTuple):

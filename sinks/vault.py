@@ -16,10 +16,10 @@ import orjson
 from hushtrace.privacy.sealing import Binding, VaultKey
 from hushtrace.schemas.fixtures import Fixture, Recording, Upload, joined
 from hushtrace.schemas.settings import ConfigurationError, Settings
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.objects import Folder
 from hushtrace.sinks.removal import Table, Targets, pairs
 from hushtrace.sinks.store import Store, StoreUnavailable
-from hushtrace.sinks.tombstones import micros
 
 _THREADS = 8
 _FILE = re.compile(r"\w+/[0-9a-f]{2}/[0-9a-f]{32}\.sealed")

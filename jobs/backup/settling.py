@@ -10,10 +10,11 @@ from hushtrace.jobs.erasure import Erasures
 from hushtrace.jobs.retention.job import Retention
 from hushtrace.jobs.retention.policy import PURPOSES
 from hushtrace.processors.pipeline import Pipeline
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.removal import old_parts
 from hushtrace.sinks.store import Store
-from hushtrace.sinks.tombstones import Journal, Tombstone, hide, micros, stored_tombstones
+from hushtrace.sinks.tombstones import Journal, Tombstone, hide, stored_tombstones
 
 _RUNS_AT_ONCE = 2000
 

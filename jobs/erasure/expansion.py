@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from hushtrace.jobs.subjects import naming, with_sub_agents
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.removal import Targets, literal
 from hushtrace.sinks.store import Store
-from hushtrace.sinks.tombstones import Tombstone, micros
+from hushtrace.sinks.tombstones import Tombstone
 
 _BEGUN = """tenant_hash = {tenant:String}
     AND ({block:Bool} OR toUnixTimestamp64Micro(least(started_at, received_at)) <= {cutoff:Int64})"""

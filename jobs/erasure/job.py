@@ -12,10 +12,11 @@ from hushtrace.jobs.erasure.purge import purge
 from hushtrace.jobs.erasure.receipts import Receipt, Receipts
 from hushtrace.jobs.holds import Holds
 from hushtrace.jobs.stores import stores
+from hushtrace.schemas.times import micros
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.removal import NOBODY, literal
 from hushtrace.sinks.store import Store, StoreUnavailable
-from hushtrace.sinks.tombstones import Tombstone, hide, micros, store_tombstones, stored_tombstones
+from hushtrace.sinks.tombstones import Tombstone, hide, store_tombstones, stored_tombstones
 from hushtrace.sinks.topics import KafkaUnavailable
 
 _Jobs = Mapping[str, list[Tombstone]]
