@@ -1,18 +1,18 @@
 """What failed runs have in common, ranked by how much more common it is in them than in successful runs."""
 
 from collections.abc import Mapping, Sequence
-from math import hypot, sqrt
+from math import hypot
 
 from pydantic import BaseModel
 
 from hushtrace.queries.family import TRAIT, has_trait, is_top
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.queries.search import lineage, outcome_of
+from hushtrace.rules.intervals import wilson
 from hushtrace.sinks.columns import TRAIT_SEPARATOR
 from hushtrace.sinks.store import Store
 
 DIMENSIONS = ("tool", "step", "empty", "error", "profile", "tenant", "release")
-_Z = 1.96
 # A labelled step counts with its label and without.
 _COUNTED = """arrayDistinct(arrayConcat(
     traits,
@@ -92,13 +92,6 @@ def hotspots(
 
 def excess(hits: int, of: int, other_hits: int, other_of: int) -> float:
     """Newcombe's lower bound for the difference of two shares, which holds for small counts too."""
-    share, low, _ = _wilson(hits, of)
-    other, _, high = _wilson(other_hits, other_of)
+    share, other = hits / max(of, 1), other_hits / max(other_of, 1)
+    (low, _), (_, high) = wilson(hits, of), wilson(other_hits, other_of)
     return share - other - hypot(share - low, high - other)
-
-
-def _wilson(hits: int, of: int) -> tuple[float, float, float]:
-    if not of:
-        return 0, 0, 1
-    middle, half = hits + _Z**2 / 2, _Z * sqrt(hits * (of - hits) / of + _Z**2 / 4)
-    return hits / of, (middle - half) / (of + _Z**2), (middle + half) / (of + _Z**2)

@@ -1,15 +1,12 @@
 """How often each rule fires, and how often wrongly: the evidence for enforcing it."""
 
-from math import sqrt
-from statistics import NormalDist
 from typing import Any
 
 from pydantic import BaseModel
 
 from hushtrace.queries.scope import Scope
+from hushtrace.rules.intervals import wilson
 from hushtrace.sinks.store import Store
-
-_Z = NormalDist().inv_cdf(0.975)
 
 
 class Readiness(BaseModel):
@@ -26,14 +23,6 @@ class Readiness(BaseModel):
     false_alarms: int
     false_alarm_rate: float | None
     false_alarm_interval: tuple[float, float] | None
-
-
-def wilson(hits: int, trials: int) -> tuple[float, float] | None:
-    if not trials:
-        return None
-    centre, total = hits + _Z**2 / 2, trials + _Z**2
-    spread = _Z * sqrt(hits * (trials - hits) / trials + _Z**2 / 4)
-    return (centre - spread) / total if hits else 0.0, (centre + spread) / total if hits < trials else 1.0
 
 
 def readiness(
@@ -77,9 +66,9 @@ def _rates(rule: str, profile: str, runs: int, counts: dict[str, Any]) -> Readin
         profile=profile,
         runs=runs,
         firing_rate=fired / runs if runs else None,
-        firing_interval=wilson(fired, runs),
+        firing_interval=wilson(fired, runs) if runs else None,
         false_alarm_rate=wrong / reviewed if reviewed else None,
-        false_alarm_interval=wilson(wrong, reviewed),
+        false_alarm_interval=wilson(wrong, reviewed) if reviewed else None,
         **counts,
     )
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from hushtrace.rules.intervals import Interval, wilson
 from hushtrace.schemas.calibrations import THIN, Measured
 
 ALPHA = 0.05
 MAX_LABELS = 200
-Interval = tuple[float, float]
 _Pairs = Mapping[tuple[Any, str | None], int]
 
 
@@ -106,15 +106,13 @@ def _measure(name: dict[str, str], counts: Counter[Item], compare: bool) -> Agre
 
 
 def _figures(pairs: _Pairs) -> Figures:
-    from statsmodels.stats.proportion import proportion_confint
-
     n, agreed = sum(pairs.values()), sum(count for (human, judge), count in pairs.items() if human == judge)
     kappa, interval = _kappa(pairs)
     order = sorted(pairs, key=lambda pair: (pair[0], pair[1] is None, pair[1]))
     return Figures(
         agreed=agreed,
         agreement=agreed / n if n else None,
-        agreement_interval=_clipped(*proportion_confint(agreed, n, ALPHA, "wilson")) if n else None,
+        agreement_interval=wilson(agreed, n) if n else None,
         kappa=kappa,
         kappa_interval=interval,
         missing_judge=sum(count for (_, judge), count in pairs.items() if judge is None),

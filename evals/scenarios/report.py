@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hushtrace.evals.oracles import Trace, Verdict
 from hushtrace.evals.scenarios.sets import Case, ScenarioSet
 from hushtrace.producers.capturing import Captured
+from hushtrace.rules.intervals import wilson
 from hushtrace.schemas.fixtures import Fixture
 
 
@@ -63,7 +64,7 @@ class ScenarioReport:
         for trial in self.trials:
             results.setdefault(trial.case.id, []).append(trial.passed)
         counts = {id: (sum(passed), len(passed)) for id, passed in results.items()}
-        return {id: Rate(k, n, k / n, _wilson(k, n)) for id, (k, n) in counts.items()}
+        return {id: Rate(k, n, k / n, wilson(k, n)) for id, (k, n) in counts.items()}
 
     @cached_property
     def by_slice(self) -> dict[str, Rate]:
@@ -101,13 +102,6 @@ def _pooled(cases: Sequence[Rate]) -> Rate:
     A fractional total is rounded down for the lower bound and up for the upper.
     """
     total = sum(Fraction(case.passes, case.trials) for case in cases)
-    interval = _wilson(floor(total), len(cases))[0], _wilson(ceil(total), len(cases))[1]
+    interval = wilson(floor(total), len(cases))[0], wilson(ceil(total), len(cases))[1]
     passes, trials = sum(case.passes for case in cases), sum(case.trials for case in cases)
     return Rate(passes, trials, passes / trials, interval, len(cases))
-
-
-def _wilson(passes: int, trials: int) -> tuple[float, float]:
-    from scipy.stats import binomtest
-
-    low, high = binomtest(passes, trials).proportion_ci(method="wilson")
-    return float(low), float(high)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hushtrace.producers import CheckFailed, LoopDetected, Producer
-from hushtrace.queries.readiness import wilson
+from hushtrace.rules.intervals import wilson
 from hushtrace.schemas.settings import Settings
 from tests.server.calls import bearer, event, lines, send, unique
 from tests.services.cli import Cli
@@ -53,7 +53,7 @@ def test_intervals_match_published_values_and_the_defaults_hold():
     # Newcombe (1998), Statistics in Medicine 17, table II.
     assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=5e-5)
     assert wilson(0, 20) == pytest.approx((0, 0.1611), abs=5e-5)
-    assert wilson(0, 0) is None
+    assert wilson(0, 0) == (0, 1)
     assert (Settings().promotion_reviews, Settings().promotion_false_alarms) == (100, 0.05)
 
 
