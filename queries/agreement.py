@@ -1,7 +1,7 @@
 """Judges' stored scores against reviewers' labels, and the standing of each version of a judge."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from pydantic import BaseModel, Field
@@ -13,6 +13,7 @@ from hushtrace.rules.agreement import Item, Report, calibrate
 from hushtrace.rules.labels import canonical
 from hushtrace.schemas.calibrations import JUDGE_PROFILE, Standing, standing
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tenants import TenantNames
 
 SLICES = {
     "profile": "profile",
@@ -85,11 +86,11 @@ def pending_runs(
 def judge_agreement(
     store: Store,
     scope: Scope,
+    tenants: TenantNames,
     rubric: str,
     by: Sequence[str] = (),
     fingerprint: str | None = None,
     baseline: str | None = None,
-    tenant_names: Mapping[str, str] | None = None,
 ) -> JudgeAgreement | None:
     """Over the runs that began in the scope and that the judge, by default the newest, was run on.
 
@@ -118,14 +119,14 @@ def judge_agreement(
         ) AS s USING (tenant_hash, run_id)""",
         scope.parameters | {"rubric": rubric, "version": judge.version},
     )
-    items, disputed, names = [], 0, tenant_names or {}
+    items, disputed = [], 0
     for row in rows:
         given = dict(row["judged"])
         if given.keys() >= set(compared):
             human = _majority(row["votes"])
             disputed += human is None and bool(row["votes"])
             parts = zip(by, row["slice"], strict=True)
-            key = tuple(names.get(value, value) if name == "tenant" else value for name, value in parts)
+            key = tuple(tenants[value] if name == "tenant" else value for name, value in parts)
             items.append(Item(key, human, *(canonical(given[v]) or None for v in compared)))
     return JudgeAgreement(**dict(calibrate(items, by, bool(baseline))), judge=judge, disputed=disputed)
 

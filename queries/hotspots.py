@@ -1,6 +1,6 @@
 """What failed runs have in common, ranked by how much more common it is in them than in successful runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import hypot
 
 from pydantic import BaseModel
@@ -11,6 +11,7 @@ from hushtrace.queries.search import lineage, outcome_of
 from hushtrace.rules.intervals import wilson
 from hushtrace.sinks.columns import TRAIT_SEPARATOR
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tenants import TenantNames
 
 DIMENSIONS = ("tool", "step", "empty", "error", "profile", "tenant", "release")
 # A labelled step counts with its label and without.
@@ -42,9 +43,7 @@ class Hotspots(BaseModel):
     hotspots: list[Hotspot]
 
 
-def hotspots(
-    store: Store, scope: Scope, tenants: Mapping[str, str], by: Sequence[str], limit: int
-) -> Hotspots:
+def hotspots(store: Store, scope: Scope, tenants: TenantNames, by: Sequence[str], limit: int) -> Hotspots:
     """Top-level runs are counted, once a row, with all that their sub-agents did."""
     if not {*by} <= {*DIMENSIONS}:
         raise QueryError(f"Hot spots go by {', '.join(DIMENSIONS)}")
@@ -72,7 +71,7 @@ def hotspots(
     for row in rows:
         row["excess"] = excess(row["failed"], failed, row["successful"], successful)
         if row["dimension"] == "tenant":
-            row["value"] = tenants.get(row["value"]) or row["value"]
+            row["value"] = tenants[row["value"]]
     rows.sort(key=lambda r: (-r["excess"], DIMENSIONS.index(r["dimension"]), r["value"], r["label"]))
     ranked = [
         Hotspot(

@@ -18,6 +18,7 @@ from hushtrace.queries.search import RunFilter, following, matching
 from hushtrace.queries.spending import Spending, spending
 from hushtrace.queries.tree import Row, arrange
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tenants import TenantNames
 
 _SPAN_COLUMNS = """run_id, span_id, parent_span_id, kind, name, state, step, step_type, label, attempt,
     error_code, started_at, duration_ms, duplicate, response_id != '' AS answered, call_id, provider,
@@ -149,18 +150,16 @@ class Queries:
             return {value}
         return {self._redactor.clean(field, value, key) for key in self._keys(scope)} - {None}
 
-    def tenant_names(self) -> dict[str, str]:
-        """Known names, by pseudonym."""
+    def tenant_names(self) -> TenantNames:
         known = self._store.query(
             "SELECT key, JSONExtractString(value, 'name') AS name FROM control FINAL WHERE kind = 'tenant'"
         )
-        return {self._keyring.tenant().tenant_hash: DEFAULT_TENANT} | {
-            row["key"]: row["name"] for row in known
-        }
+        default = {self._keyring.tenant().tenant_hash: DEFAULT_TENANT}
+        return TenantNames(default | {row["key"]: row["name"] for row in known})
 
     def _named(self, rows: list[Row], column: str = "tenant_hash") -> list[Row]:
         names = self.tenant_names()
-        return [row | {"tenant": names.get(row[column]) or row[column]} for row in rows]
+        return [row | {"tenant": names[row[column]]} for row in rows]
 
     def _runs_where(self, scope: Scope, condition: str, ids: list[str]) -> list[Run]:
         sql = f"SELECT * FROM {scope.rows('agent_runs')} WHERE {condition} ORDER BY started_at, run_id"

@@ -1,6 +1,5 @@
 """Rubrics, and what is left for a reviewer to label. Nothing here reads a judge's score."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -10,6 +9,7 @@ from hushtrace.queries.scope import Scope
 from hushtrace.schemas.calibrations import JUDGE_PROFILE
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tenants import TenantNames
 
 Word = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 
@@ -67,7 +67,7 @@ class Queue(BaseModel):
 def review_queue(
     store: Store,
     scope: Scope,
-    tenants: Mapping[str, str],
+    tenants: TenantNames,
     reviewer: str,
     rubric: Rubric,
     kind: Literal["run", "finding"] | None = None,
@@ -98,5 +98,5 @@ def review_queue(
         | {"reviewer": reviewer, "rubric": rubric.name, "version": str(rubric.version)}
         | {"kind": kind or "", "limit": limit},
     )
-    items = [Item(**row, tenant=tenants.get(row["tenant_hash"]) or row["tenant_hash"]) for row in rows]
+    items = [Item(**row, tenant=tenants[row["tenant_hash"]]) for row in rows]
     return Queue(rubric=rubric, waiting=rows[0]["waiting"] if rows else 0, items=items)

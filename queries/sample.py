@@ -1,6 +1,5 @@
 """A repeatable sample of runs for review, and the causes that reviewers gave."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Literal, get_args
 
@@ -10,6 +9,7 @@ from hushtrace.queries.results import Run
 from hushtrace.queries.scope import Scope
 from hushtrace.queries.search import Outcome, judged, lineage
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tenants import TenantNames
 
 Cause = Literal["context", "tool", "model"]
 
@@ -27,7 +27,7 @@ class Sample(BaseModel):
 
 
 def sample(
-    store: Store, scope: Scope, tenants: Mapping[str, str], seed: int, failed: int, successful: int
+    store: Store, scope: Scope, tenants: TenantNames, seed: int, failed: int, successful: int
 ) -> Sample:
     """Each run's place in the draw follows from its id and the seed, so more runs never reshuffle it."""
     causes = f"""(SELECT tenant_hash, run_id, label FROM {scope.rows("scores")}
@@ -49,7 +49,7 @@ def sample(
         scope.parameters,
     )
     for row in rows:
-        row.update(tenant=tenants.get(row["tenant_hash"]) or row["tenant_hash"], cause=row["label"] or None)
+        row.update(tenant=tenants[row["tenant_hash"]], cause=row["label"] or None)
     return Sample(
         seed=seed,
         runs=[Sampled(**row) for row in rows],

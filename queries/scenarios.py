@@ -1,7 +1,6 @@
 """Stored scenario sets. A case whose source run is erased is in none of them."""
 
 import json
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel
 
 from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tenants import TenantNames
 
 _PROMOTED = (
     "(SELECT * FROM promoted_rows FINAL WHERE (tenant_hash, run_id) NOT IN (SELECT * FROM hidden_runs))"
@@ -26,7 +26,7 @@ class SetVersion(BaseModel):
     promoted: int
 
 
-def versions(store: Store, scope: Scope, names: Mapping[str, str]) -> list[SetVersion]:
+def versions(store: Store, scope: Scope, names: TenantNames) -> list[SetVersion]:
     """Every version of every set, by name and then newest first. It holds no content."""
     rows = store.query(
         f"""SELECT tenant_hash, name, number AS version, time, JSONLength(body, 'cases') AS written,
@@ -37,7 +37,7 @@ def versions(store: Store, scope: Scope, names: Mapping[str, str]) -> list[SetVe
         ) AS p USING (tenant_hash, name) ORDER BY name, tenant_hash, number DESC""",
         scope.parameters,
     )
-    return [SetVersion(**row, tenant=names.get(row["tenant_hash"]) or row["tenant_hash"]) for row in rows]
+    return [SetVersion(**row, tenant=names[row["tenant_hash"]]) for row in rows]
 
 
 class StoredSet(BaseModel):

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from hushtrace.queries.family import has_trait, is_top, with_heirs
 from hushtrace.queries.results import Run
-from hushtrace.queries.scope import QueryError, Scope, micros
+from hushtrace.queries.scope import QueryError, Scope
 from hushtrace.schemas.calibrations import JUDGE_PROFILE
+from hushtrace.schemas.times import micros
 
 Outcome = Literal["failed", "successful"]
 Status = Literal["ok", "error", "cancelled", "limit", "running", "abandoned", "dropped"]

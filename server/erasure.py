@@ -42,7 +42,7 @@ def _covered(server: Server, caller: Token, asked: str | None) -> str | None:
 
 def _named(server: Server, receipts: list[Receipt]) -> list[Receipt]:
     names = server.queries.tenant_names()
-    return [r.model_copy(update={"tenant": names.get(r.tenant_hash) or r.tenant_hash}) for r in receipts]
+    return [r.model_copy(update={"tenant": names[r.tenant_hash]}) for r in receipts]
 
 
 def _erase(wanted: requests.Request, caller: Token, server: Server) -> Receipt:
@@ -151,7 +151,7 @@ def _shown(server: Server, holds: list[Hold]) -> list[ShownHold]:
     return [
         ShownHold(
             **vars(hold),
-            tenant=names.get(hold.tenant_hash) or hold.tenant_hash,
+            tenant=names[hold.tenant_hash],
             runs=None if hold.scope == "tenant" else len(Holds(server.store).runs(hold)),
         )
         for hold in holds

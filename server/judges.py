@@ -48,7 +48,7 @@ def measure_agreement(
     """A judge against reviewers, by comma-separated slices. `judge` and `baseline` are fingerprints."""
     slices = list(dict.fromkeys(",".join(by or ()).replace(",", " ").split()))
     names = server.queries.tenant_names()
-    return judge_agreement(server.store, scope, rubric, slices, judge, baseline, names)
+    return judge_agreement(server.store, scope, names, rubric, slices, judge, baseline)
 
 
 @router.post("/calibrations")

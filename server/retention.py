@@ -59,7 +59,7 @@ def show(scope: Scoped, server: Server) -> Overview:
         terms += [(tenant, own) for tenant, own in every if own.source == "tenant"]
         last = server.control.read("retention_pass")["retention_pass"].get("")
     return Overview(
-        terms=[TenantTerms(**vars(own), tenant=whose and names.get(whose, whose)) for whose, own in terms],
+        terms=[TenantTerms(**vars(own), tenant=whose and names[whose]) for whose, own in terms],
         archive=bool(archive_place(server.settings)),
         last_pass=last,
     )

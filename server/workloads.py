@@ -49,7 +49,7 @@ def workload_health(
     if "tenant" not in dimensions:
         return groups
     names, rows = server.queries.tenant_names(), map(dict, groups)
-    return [Health.model_validate(row | {"tenant": names.get(row["tenant"], row["tenant"])}) for row in rows]
+    return [Health.model_validate(row | {"tenant": row["tenant"] and names[row["tenant"]]}) for row in rows]
 
 
 @router.get("/health/releases")

@@ -16,6 +16,7 @@ import urllib3
 from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.sinks.control import Control
 from hushtrace.sinks.store import Store
+from hushtrace.sinks.tenants import TenantNames
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def _announcement(finding: Mapping[str, Any], tenant: str) -> bytes:
 class Notifier:
     """Sends each finding at least once. What is sent or due is a control row, so it outlives a restart."""
 
-    def __init__(self, settings: Settings, store: Store, names: Callable[[], Mapping[str, str]]) -> None:
+    def __init__(self, settings: Settings, store: Store, names: Callable[[], TenantNames]) -> None:
         self._settings, self._store, self._control, self._names = settings, store, Control(store), names
         url = settings.webhook_url
         self.webhook = Webhook(url, settings.webhook_secret) if url else None
@@ -103,7 +104,7 @@ class Notifier:
             return
         names = await asyncio.to_thread(self._names)
         for finding in due:
-            body = _announcement(finding, names.get(finding["tenant_hash"], finding["tenant_hash"]))
+            body = _announcement(finding, names[finding["tenant_hash"]])
             failure = await asyncio.to_thread(self.webhook.send, finding["id"], body, clock())
             state = {"attempts": finding["attempts"] + 1, "due": _NEVER}
             if failure:

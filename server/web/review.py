@@ -103,12 +103,7 @@ def agreement_page(
     versions = judge_versions(server.store, Scope(visit.scope.tenant_hash))
     chosen = next((v for v in versions if v.fingerprint == judge), versions[0] if versions else None)
     report = chosen and judge_agreement(
-        server.store,
-        visit.scope,
-        chosen.name,
-        [by],
-        chosen.fingerprint,
-        tenant_names=server.queries.tenant_names(),
+        server.store, visit.scope, server.queries.tenant_names(), chosen.name, [by], chosen.fingerprint
     )
     return visit.page("review_judges.html", versions=versions, report=report, by=by, slices=SLICES, thin=THIN)
 

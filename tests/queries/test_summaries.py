@@ -4,6 +4,7 @@ from hushtrace.processors.traits import MAX_OF_A_KIND, merged
 from hushtrace.queries import RunFilter
 from hushtrace.queries.health import health
 from hushtrace.queries.hotspots import hotspots
+from hushtrace.sinks.tenants import TenantNames
 
 
 def test_health_hot_spots_and_searches_stand_when_the_events_have_left(tenant):
@@ -19,7 +20,7 @@ def test_health_hot_spots_and_searches_stand_when_the_events_have_left(tenant):
     tenant.store.command("TRUNCATE TABLE event_rows")
     [group] = health(tenant.store, tenant.scope)
     assert (group.runs, group.tool_calls, group.denial_rate, group.injection_rate) == (1, 2, 0.5, 1)
-    spots = hotspots(tenant.store, tenant.scope, {}, ["tool", "error"], 10).hotspots
+    spots = hotspots(tenant.store, tenant.scope, TenantNames(), ["tool", "error"], 10).hotspots
     assert {spot.value: spot.failed for spot in spots} == {"search": 1, "refund": 1, "timeout": 1}
     for spot in spots:
         found = tenant.queries.runs(tenant.scope, wanted=RunFilter(**spot.filter))
