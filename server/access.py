@@ -1,5 +1,6 @@
 """Who may call a route, and which tenant the call covers. Every route declares one `Allow`."""
 
+from dataclasses import replace
 from typing import Annotated, get_args
 
 from fastapi import Depends, HTTPException, Query
@@ -62,6 +63,12 @@ def tenant_for(caller: Token, asked: str | None, directory: Directory) -> Tenant
     return directory.tenant(caller.tenant or caller.tenant_hash)
 
 
+def scope_for(caller: Token, asked: str | None, directory: Directory) -> Scope:
+    """The same, as a scope of all time."""
+    tenant = tenant_for(caller, asked, directory)
+    return Scope(tenant.hash if tenant else None)
+
+
 def one_tenant(caller: Token, asked: str | None, server: Server) -> str:
     """The pseudonym of a tenant that exists. None is guessed: finding nothing would look like success."""
     if tenant := tenant_for(caller, asked, server.directory):
@@ -86,9 +93,8 @@ async def _scope(
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
 ) -> Scope:
-    covered = tenant_for(caller, tenant, server.directory)
-    return Scope(covered.hash if covered else None, since, until)
+    return replace(scope_for(caller, tenant, server.directory), since=since, until=until)
 
 
 Scoped = Annotated[Scope, Depends(_scope)]
-"""What a reader may see of what it asked for. Routes get a `Scope` in no other way."""
+"""What a reader may see of what it asked for."""

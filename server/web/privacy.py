@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from hushtrace.jobs.erasure import requests
 from hushtrace.queries import Scope
-from hushtrace.server import erasure, retention
+from hushtrace.server import erasure, holds, retention
 from hushtrace.server.web.visits import Administering, Visit
 
 router = APIRouter(prefix="/privacy")
@@ -71,7 +71,7 @@ def retention_page(visit: Administering) -> Response:
     return visit.page(
         "retention.html",
         overview=retention.show(Scope(tenant), visit.server),
-        holds=erasure.list_holds(visit.caller, visit.server, tenant),
+        holds=holds.list_holds(visit.caller, visit.server, tenant),
     )
 
 

@@ -13,7 +13,7 @@ from hushtrace.queries.results import Finding, RunDetail, Span
 from hushtrace.queries.review import TASK_DONE, Item, Word, rubrics
 from hushtrace.schemas.calibrations import THIN
 from hushtrace.server import labels, reviews
-from hushtrace.server.access import SIGHTED, tenant_for
+from hushtrace.server.access import SIGHTED, scope_for
 from hushtrace.server.web.visits import Admit, Reviewing, Viewing, Visit
 
 router = APIRouter(prefix="/review")
@@ -68,8 +68,7 @@ def label_from_page(
     skip: int | None = None,
 ) -> Response:
     server, caller = visit.server, visit.caller
-    tenant = tenant_for(caller, of, server.directory)
-    scope = Scope(tenant.hash if tenant else None)
+    scope = scope_for(caller, of, server.directory)
     if kind == "run":
         labels.label_run(id, labels.Label(label=label, rubric=rubric, version=version), caller, scope, server)
     elif label in ("right", "wrong"):

@@ -10,7 +10,7 @@ from hushtrace.queries import Scope
 from hushtrace.queries.outline import end, lines
 from hushtrace.queries.scores import scores
 from hushtrace.queries.span_events import EXCERPTS, SpanKey, span_events, story
-from hushtrace.server.access import tenant_for
+from hushtrace.server.access import scope_for
 from hushtrace.server.reads import show_run
 from hushtrace.server.web.visits import Admit, Viewing, Visit
 
@@ -22,10 +22,9 @@ MAX_TEXT = 100_000
 def scope_of(visit: Visit, of: str) -> Scope:
     """At any time. To a token that is bound to one tenant, another's run does not exist."""
     try:
-        tenant = tenant_for(visit.caller, of, visit.server.directory) if of else None
+        return scope_for(visit.caller, of, visit.server.directory) if of else Scope(visit.scope.tenant_hash)
     except HTTPException:
         raise HTTPException(404, "No such run") from None
-    return Scope(tenant.hash if tenant else visit.scope.tenant_hash)
 
 
 @router.get("/run")

@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, Field
 
 from hushtrace.queries import Scope
 from hushtrace.schemas.fields import MAX_NAME
-from hushtrace.server.access import READERS, REVIEWERS, tenant_for
+from hushtrace.server.access import READERS, REVIEWERS, scope_for
 from hushtrace.server.directory import Role, Token
 from hushtrace.server.services import Server, Services
 from hushtrace.server.web.rendering import render
@@ -102,12 +102,10 @@ class Admit:
             given = str((await request.form()).get("check", ""))
             if not hmac.compare_digest(given.encode(), check.encode()):
                 raise HTTPException(403, "This form is not from your session; load the page again")
-        covered, span = tenant_for(caller, tenant, server.directory), PERIODS[period][1]
+        scope, span = scope_for(caller, tenant, server.directory), PERIODS[period][1]
         if span and not (since or until):
             since = datetime.now(UTC) - span
-        return Visit(
-            request, server, caller, Scope(covered.hash if covered else None, since, until), period, check
-        )
+        return Visit(request, server, caller, Scope(scope.tenant_hash, since, until), period, check)
 
 
 Viewing = Annotated[Visit, Depends(Admit(*READERS))]
