@@ -5,8 +5,8 @@ from fastapi import APIRouter, HTTPException, Response
 from hushtrace.queries import QueryError
 from hushtrace.queries.aligned import aligned
 from hushtrace.queries.outline import lines
-from hushtrace.server.diagnosis import compare_runs
-from hushtrace.server.reads import show_run
+from hushtrace.server.api.diagnosis import compare_runs
+from hushtrace.server.api.reads import show_run
 from hushtrace.server.web.run import scope_of
 from hushtrace.server.web.visits import Viewing
 

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from hushtrace.jobs.reconciliation import books
 from hushtrace.jobs.reconciliation.compare import add_up
 from hushtrace.jobs.reconciliation.results import Comparison
-from hushtrace.server.rules import QuotaStatus, quota_statuses
+from hushtrace.server.api.quotas import QuotaStatus, quota_statuses
 from hushtrace.server.web import charts
 from hushtrace.server.web.charts import Timeline
 from hushtrace.server.web.visits import Viewing, Visit

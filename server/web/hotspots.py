@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from hushtrace.server.diagnosis import rank_hotspots
+from hushtrace.server.api.diagnosis import rank_hotspots
 from hushtrace.server.web.visits import Viewing
 
 router = APIRouter()

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from hushtrace.jobs.erasure import requests
 from hushtrace.queries import Scope
-from hushtrace.server import erasure, holds, retention
+from hushtrace.server.api import erasure, holds, retention
 from hushtrace.server.web.visits import Administering, Visit
 
 router = APIRouter(prefix="/privacy")

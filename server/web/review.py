@@ -12,8 +12,8 @@ from hushtrace.queries.readiness import checks
 from hushtrace.queries.results import Finding, RunDetail, Span
 from hushtrace.queries.review import TASK_DONE, Item, Word, rubrics
 from hushtrace.schemas.calibrations import THIN
-from hushtrace.server import labels, reviews
 from hushtrace.server.access import SIGHTED, scope_for
+from hushtrace.server.api import labels, rules
 from hushtrace.server.web.visits import Admit, Reviewing, Viewing, Visit
 
 router = APIRouter(prefix="/review")
@@ -72,7 +72,7 @@ def label_from_page(
     if kind == "run":
         labels.label_run(id, labels.Label(label=label, rubric=rubric, version=version), caller, scope, server)
     elif label in ("right", "wrong"):
-        reviews.review_finding(id, reviews.Mark.model_validate({"verdict": label}), caller, scope, server)
+        rules.review_finding(id, rules.Mark.model_validate({"verdict": label}), caller, scope, server)
     else:
         raise HTTPException(422, "A finding is right or wrong")
     asked = rubric if kind == "run" else None
@@ -83,11 +83,11 @@ def label_from_page(
 def readiness_page(visit: Viewing) -> Response:
     """Over all time, as a promotion is judged."""
     server, scope = visit.server, Scope(visit.scope.tenant_hash)
-    reports = [report for report in reviews.report_rules(scope, server) if report.findings]
+    reports = [report for report in rules.report_rules(scope, server) if report.findings]
     others = {report.rule for report in reports} - {"loop"}
     return visit.page(
         "review_rules.html",
-        reports=[(report, reviews.shortfall(report, server)) for report in reports],
+        reports=[(report, rules.shortfall(report, server)) for report in reports],
         observers=others - checks(server.store, scope) if others else others,
         needed=server.settings.promotion_reviews,
         ceiling=server.settings.promotion_false_alarms,

@@ -11,7 +11,7 @@ from hushtrace.queries.outline import end, lines
 from hushtrace.queries.scores import scores
 from hushtrace.queries.span_events import EXCERPTS, SpanKey, span_events, story
 from hushtrace.server.access import scope_for
-from hushtrace.server.reads import show_run
+from hushtrace.server.api.reads import show_run
 from hushtrace.server.web.visits import Admit, Viewing, Visit
 
 router = APIRouter()

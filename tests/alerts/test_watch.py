@@ -10,9 +10,9 @@ from hushtrace.processors.pipeline import Pipeline
 from hushtrace.queries import Scope
 from hushtrace.schemas.settings import ConfigurationError, Settings
 from hushtrace.server import alerts
+from hushtrace.server.api.workloads import AlertRequest, set_alert
 from hushtrace.server.directory import Token
 from hushtrace.server.services import Services
-from hushtrace.server.workloads import AlertRequest, set_alert
 from hushtrace.sinks.store import Store
 from hushtrace.sinks.webhooks import Webhook
 from tests.alerts.conftest import NOW, SECRET, run

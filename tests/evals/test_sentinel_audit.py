@@ -14,7 +14,8 @@ LEAKY_SERVER = """
 import logging, sys
 if "serve" in sys.argv or "serve" in sys.orig_argv:
     from hushtrace.processors.intake import Intake
-    from hushtrace.server import gateway, health
+    from hushtrace.server import gateway
+    from hushtrace.server.api import health
 
     admit = Intake.lines
 

@@ -6,7 +6,7 @@ import time
 from types import SimpleNamespace
 
 from hushtrace.jobs.retention.job import Report
-from hushtrace.server import retention
+from hushtrace.server.api import retention
 from hushtrace.sinks.store import StoreUnavailable
 from tests.retention.conftest import NOW, day, run
 from tests.services.cli import Cli

@@ -12,7 +12,7 @@ from hushtrace.queries.hotspots import Hotspots, hotspots
 from hushtrace.queries.sample import Cause, Sample, give_cause, sample
 from hushtrace.queries.similar import similar
 from hushtrace.server.access import Limit, Reviewer, Scoped
-from hushtrace.server.reads import show_run
+from hushtrace.server.api.reads import show_run
 from hushtrace.server.services import Server, Services
 
 router = APIRouter(prefix="/api/v1", tags=["Diagnose"])

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from hushtrace.queries import scores, traces
 from hushtrace.schemas.fields import MAX_NAME, Name, RunId
 from hushtrace.server.access import Allow, Limit, Reader, Scoped, tenant_for
+from hushtrace.server.api.reads import show_run
 from hushtrace.server.directory import Token
-from hushtrace.server.reads import show_run
 from hushtrace.server.services import Server, Services
 from hushtrace.sinks.removal import Table, Targets, pairs
 from hushtrace.sinks.scores import Score, Source, write_scores

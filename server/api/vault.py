@@ -13,9 +13,9 @@ from hushtrace.schemas.fixtures import Recording, Terms, Upload
 from hushtrace.schemas.times import micros
 from hushtrace.server import bodies
 from hushtrace.server.access import Allow, Scoped, UnboundAdmin, Writer
+from hushtrace.server.api.reads import show_run
 from hushtrace.server.directory import Token
 from hushtrace.server.gateway import MAX_ERRORS, MAX_LINES, LineError, Receipt
-from hushtrace.server.reads import show_run
 from hushtrace.server.services import Server, Services
 
 router = APIRouter(tags=["Vault"])

@@ -16,9 +16,9 @@ from hushtrace.queries import RunDetail, Scope
 from hushtrace.queries.scenarios import SetVersion, StoredSet, stored_set, versions
 from hushtrace.schemas.fixtures import Fixture
 from hushtrace.server.access import Allow, Reader, Scoped
+from hushtrace.server.api.reads import show_run
+from hushtrace.server.api.scores import Evaluator, remove_if_gone
 from hushtrace.server.directory import Token
-from hushtrace.server.reads import show_run
-from hushtrace.server.scores import Evaluator, remove_if_gone
 from hushtrace.server.services import Server, Services
 
 MAX_CASE_BYTES = 256 * 1024
