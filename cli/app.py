@@ -2,11 +2,33 @@
 
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from hushtrace.cli import commands
+
+PANELS = {
+    "Run Hushtrace": "demo serve open doctor worker relay import export backup restore",
+    "Find what went wrong": "health runs show diff hotspots findings sample cause sql",
+    "Account for money": "costs prices reprice reconcile quota",
+    "Watch and enforce": "alert rule tool",
+    "Evaluate": "review scores check scenario replay judge calibrate gate",
+    "Protect people's data": "erase erasure hold retention subject exports vault key token audit sentinel",
+}
+"""The order of `--help`. A command that is not listed comes first, under Commands."""
+_PANEL_OF = {name: title for title, names in PANELS.items() for name in names.split()}
+
+
+class _Panelled(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(dict.fromkeys([*_PANEL_OF, *self.commands]))
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        for name, title in _PANEL_OF.items():
+            self.commands[name].rich_help_panel = title  # type: ignore[attr-defined]
+        super().format_help(ctx, formatter)
 
 
 def _show_version(asked: bool) -> None:
@@ -27,7 +49,11 @@ def _root(
 
 def build() -> typer.Typer:
     app = typer.Typer(
-        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+        cls=_Panelled,
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
     )
     for module in iter_modules(commands.__path__):
         app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
