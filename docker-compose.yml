@@ -18,6 +18,12 @@ x-environment: &environment
   HUSHTRACE_ARCHIVE: /archive
   HUSHTRACE_CLICKHOUSE: http://hushtrace:${CLICKHOUSE_PASSWORD:?run deploy/make-env}@clickhouse:8123
   HUSHTRACE_KEY: ${HUSHTRACE_KEY:?run deploy/make-env}
+  # A name with no value is passed on from .env, if it is set there.
+  HUSHTRACE_OLD_KEYS:
+  HUSHTRACE_CAPTURE:
+  HUSHTRACE_CAPTURE_REASONING:
+  HUSHTRACE_KEEP_ATTRIBUTES:
+  HUSHTRACE_SCRUB_PATTERNS:
 
 services:
   kafka:
@@ -67,10 +73,17 @@ services:
     <<: *hushtrace
     command: [serve, --host, 0.0.0.0]
     ports: ["127.0.0.1:4318:4318", "127.0.0.1:4317:4317"]
+    # The data folder holds the tombstone journal, which a restore needs, the vault and managed exports.
     volumes: ["server:/data", "archive:/archive"]
     environment:
       <<: *environment
       HUSHTRACE_TOKEN: ${HUSHTRACE_TOKEN:?run deploy/make-env}
+      HUSHTRACE_VAULT: /data/vault
+      HUSHTRACE_VAULT_KEY:
+      HUSHTRACE_SUBJECT_ATTRIBUTES:
+      HUSHTRACE_WEBHOOK_URL:
+      HUSHTRACE_WEBHOOK_SECRET:
+      HUSHTRACE_WEBHOOK_RULES:
     depends_on:
       kafka: {condition: service_healthy}
       clickhouse: {condition: service_healthy}

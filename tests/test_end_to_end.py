@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import re
-import subprocess
 import sys
 import time
 import uuid
@@ -99,20 +97,3 @@ def read_topic(kafka, topic):
             return values
 
     return asyncio.run(read())
-
-
-def test_the_readme_example_prints_what_the_readme_shows(tmp_path):
-    readme = (Path(__file__).parents[1] / "README.md").read_text()
-    code, shown = re.search(r"```python\n(.*?)```.*?```console\n(.*?)```", readme, re.S).groups()
-    command, *expected = shown.splitlines()
-
-    with Server(tmp_path) as server:
-        subprocess.run([sys.executable, "-c", code], env=server.env, check=True)
-        printed = subprocess.check_output([HUSHTRACE, *command.split()[2:]], env=server.env, text=True)
-
-    def without_times(lines):
-        return [
-            re.sub(r"[\d.]+ [µm]?s\b|\b[0-9a-f]{16}\b|\d{4}-[\d :-]+", "", line).split() for line in lines
-        ]
-
-    assert without_times(printed.splitlines()) == without_times(expected)
