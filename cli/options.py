@@ -32,6 +32,7 @@ def _time(help: str, direction: int = -1) -> typer.models.OptionInfo:
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant.")]
+OneTenant = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if there are several.")]
 Limit = Annotated[int, typer.Option(min=1, max=100_000, help="At most this many, newest first.")]
 Since = Annotated[datetime | None, _time("From this time: a date (UTC), RFC 3339, 24h or 7d.")]
 Until = Annotated[datetime | None, _time("Before this time.")]

@@ -33,6 +33,11 @@ def emit(answer: Any, as_json: bool, show: Callable[[Any], None]) -> None:
         show(answer)
 
 
+def mention_limit(rows: list[Row], limit: int, as_json: bool) -> None:
+    if len(rows) == limit and not as_json:
+        say(f"These are the newest {limit}; --limit shows more.", dim=True, err=True)
+
+
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()) -> None:
     """Aligned columns, one line a row. Nothing is cut, so that ids can be copied and lines searched."""
     from rich.cells import cell_len

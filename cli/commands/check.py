@@ -12,7 +12,7 @@ import typer
 from hushtrace.cli import scoring
 from hushtrace.cli.api import Api, Failure, segment
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
-from hushtrace.cli.output import Row, emit, say, table
+from hushtrace.cli.output import Row, emit, mention_limit, say, table
 
 if TYPE_CHECKING:
     from hushtrace.evals.oracles import Oracles
@@ -137,5 +137,4 @@ def scores(
     query = {name: value for name, value in locals().items() if name != "json"}
     found = Api.configured().get("scores", **query)
     emit(found, json, scoring.scores if found else lambda _: say("No scores."))
-    if len(found) == limit and not json:
-        say(f"These are the newest {limit}; --limit shows more.")
+    mention_limit(found, limit, json)

@@ -8,7 +8,7 @@ import typer
 
 from hushtrace.cli.api import Api, Failure, segment
 from hushtrace.cli.id_files import read_ids
-from hushtrace.cli.options import Json, Limit, Tenant
+from hushtrace.cli.options import Json, Limit, OneTenant, Tenant
 from hushtrace.cli.output import Row, clock, emit, say, table
 
 app = typer.Typer()
@@ -29,7 +29,7 @@ def erase(
         str | None, typer.Option(metavar="NAME", help="The ids' column, in a CSV file.")
     ] = None,
     everything: Annotated[bool, typer.Option("--everything", help="All runs of the tenant.")] = False,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if there are several.")] = None,
+    tenant: OneTenant = None,
     block: Annotated[bool, typer.Option("--block", help="Drop later activity too, for good.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would go.")] = False,
     wait: _Wait = True,

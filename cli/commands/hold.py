@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hushtrace.cli.api import Api, segment
-from hushtrace.cli.options import Json, Tenant
+from hushtrace.cli.options import Json, OneTenant, Tenant
 from hushtrace.cli.output import Row, clock, emit, say, table
 
 app = typer.Typer()
@@ -16,7 +16,7 @@ app.add_typer(hold, name="hold")
 @hold.command()
 def place(
     reason: Annotated[str, typer.Option(help="A case number. It stays on receipts, so name no person.")],
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if there are several.")] = None,
+    tenant: OneTenant = None,
     subject: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's runs.")] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run and its sub-agents.")] = None,
     json: Json = False,

@@ -8,7 +8,7 @@ import typer
 from hushtrace.cli import reports, scoring
 from hushtrace.cli.api import Api, segment
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
-from hushtrace.cli.output import Row, emit, plain, say, table
+from hushtrace.cli.output import Row, emit, mention_limit, plain, say, table
 from hushtrace.cli.spreadsheet import print_csv
 
 app = typer.Typer()
@@ -53,7 +53,7 @@ def runs(
     query = {name: value for name, value in locals().items() if name != "json"}
     found = Api.configured().get("runs", **query)
     emit(found, json, reports.runs)
-    _mention_limit(found, limit, json)
+    mention_limit(found, limit, json)
 
 
 @app.command()
@@ -111,7 +111,7 @@ def findings(
         "findings", rule=rule, unreviewed=unreviewed, tenant=tenant, since=since, until=until, limit=limit
     )
     emit(found, json, reports.findings)
-    _mention_limit(found, limit, json)
+    mention_limit(found, limit, json)
 
 
 @app.command()
@@ -128,8 +128,3 @@ def _rows(rows: list[Row]) -> None:
         table(list(rows[0]), ([plain(value) for value in row.values()] for row in rows))
     else:
         say("No rows.")
-
-
-def _mention_limit(rows: list[Row], limit: int, as_json: bool) -> None:
-    if len(rows) == limit and not as_json:
-        say(f"These are the newest {limit}; --limit shows more.", dim=True, err=True)

@@ -9,7 +9,7 @@ import typer
 
 from hushtrace.cli.api import Api, segment
 from hushtrace.cli.commands.export import opened
-from hushtrace.cli.options import Json, Since, Tenant, Until
+from hushtrace.cli.options import Json, OneTenant, Since, Tenant, Until
 from hushtrace.cli.output import Row, clock, emit, say, table
 
 app = typer.Typer()
@@ -18,7 +18,6 @@ exports = typer.Typer(help="Exports that the server keeps, and that erasure reac
 app.add_typer(subject, name="subject")
 app.add_typer(exports, name="exports")
 
-OneTenant = Annotated[str | None, typer.Option(metavar="NAME", help="Needed where there are several.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Download it to this file.")]
 
 
