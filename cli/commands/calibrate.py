@@ -9,6 +9,7 @@ import typer
 from hushtrace.cli.api import Api, Failure
 from hushtrace.cli.options import Json, Since, Tenant, Until
 from hushtrace.cli.output import emit, say
+from hushtrace.cli.verdicts import FAILED
 
 if TYPE_CHECKING:
     from hushtrace.rules.agreement import Report
@@ -27,7 +28,7 @@ def calibrate(
     ] = None,
     by: Annotated[_Words, typer.Option(metavar="COL,…", help="Slice by these columns.")] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="COL", help="An earlier judge. Exit 1 if --judge is worse.")
+        str | None, typer.Option(metavar="COL", help="An earlier judge. Exits with 3 if --judge is worse.")
     ] = None,
     rubric: Annotated[str | None, typer.Option(metavar="NAME", help="Which stored scores.")] = None,
     missing: Annotated[_Words, typer.Option(metavar="WORD", help="It stands for no label.")] = None,
@@ -93,7 +94,7 @@ def calibrate(
             say(line, err=True)
         passed &= not faults
     if not passed:
-        raise typer.Exit(1)
+        raise typer.Exit(FAILED)
 
 
 def _stored(answer: dict[str, Any] | None) -> "Report":

@@ -13,6 +13,7 @@ from hushtrace.cli import scoring
 from hushtrace.cli.api import Api, Failure, segment
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
 from hushtrace.cli.output import Row, emit, mention_limit, say, table
+from hushtrace.cli.verdicts import FAILED, UNDECIDED
 
 if TYPE_CHECKING:
     from hushtrace.evals.oracles import Oracles
@@ -40,7 +41,7 @@ def check(
     store: Annotated[bool, typer.Option(help="Keep the verdicts as oracle scores.")] = True,
     json: Json = False,
 ) -> None:
-    """Check stored runs. Exits 1 if an oracle fails, else 3 if one is undecided."""
+    """Check stored runs. Exits with 3 if an oracle fails, else 4 if one is undecided."""
     from hushtrace.evals.oracles import Oracles
 
     if runs and (profile or since or until):
@@ -57,7 +58,7 @@ def check(
         store_verdicts(api, scores, oracles.version)
     emit(scores, json, _report)
     labels = {score["label"] for score in scores}
-    raise typer.Exit(1 if "fail" in labels else 3 if "undecided" in labels else 0)
+    raise typer.Exit(FAILED if "fail" in labels else UNDECIDED if "undecided" in labels else 0)
 
 
 def check_runs(oracles: "Oracles", runs: Iterable[Row]) -> list[dict[str, Any]]:

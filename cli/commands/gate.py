@@ -7,12 +7,13 @@ import typer
 
 from hushtrace.cli.options import Json
 from hushtrace.cli.output import emit, say, table
+from hushtrace.cli.verdicts import FAILED, UNDECIDED
 
 if TYPE_CHECKING:
     from hushtrace.evals.gate.verdicts import Report
 
 app = typer.Typer()
-_STATUS = {"pass": 0, "fail": 3, "missing": 4}
+_STATUS = {"pass": 0, "fail": FAILED, "missing": UNDECIDED}
 
 
 @app.command()

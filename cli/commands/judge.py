@@ -10,6 +10,7 @@ import typer
 from hushtrace.cli.api import Api, Failure, segment
 from hushtrace.cli.options import Json, Limit, Since, Tenant, Until
 from hushtrace.cli.output import Row, clock, emit, say, table
+from hushtrace.cli.verdicts import UNDECIDED
 
 if TYPE_CHECKING:
     from hushtrace.evals.judges import Judge
@@ -37,7 +38,7 @@ def run_judge(
     limit: Limit = 100,
     json: Json = False,
 ) -> None:
-    """Judge the named runs, or those that began --since, and store the scores. Exit 1 if one is missing."""
+    """Store scores for the named runs, or those that began --since. Exits with 4 if one is missing."""
     from concurrent.futures import ThreadPoolExecutor
 
     from hushtrace.evals.judges import Judge, judge_standing
@@ -72,7 +73,7 @@ def run_judge(
     if not recorded:
         raise Failure("The scores are stored, but the judge's own cost did not reach the ledger")
     if any(row["label"] is None for row in rows):
-        raise typer.Exit(1)
+        raise typer.Exit(UNDECIDED)
 
 
 @judges.command("list")

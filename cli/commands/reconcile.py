@@ -12,12 +12,12 @@ import typer
 from hushtrace.cli.api import Api
 from hushtrace.cli.options import Json
 from hushtrace.cli.output import Row, emit, say, table
+from hushtrace.cli.verdicts import FAILED
 
 if TYPE_CHECKING:
     from hushtrace.jobs.reconciliation.bills import Bill
 
 app = typer.Typer()
-PAST_TOLERANCE = 3
 _REQUEST_BYTES = 128 * 1024
 """Half of what the API takes, which leaves room for the bill that passes it."""
 Mark = StrEnum("Mark", ["point", "comma"])
@@ -58,7 +58,7 @@ def reconcile(
     )
     emit(result | {"notes": reading.notes}, json, _show)
     if not result["within_tolerance"]:
-        raise typer.Exit(PAST_TOLERANCE)
+        raise typer.Exit(FAILED)
 
 
 def _save(api: Api, bills: list["Bill"]) -> None:

@@ -9,6 +9,7 @@ from hushtrace.cli.api import Api, Failure, segment
 from hushtrace.cli.commands.vault import fetch_recording
 from hushtrace.cli.options import Json, Tenant
 from hushtrace.cli.output import Row, emit, say
+from hushtrace.cli.verdicts import FAILED
 
 if TYPE_CHECKING:
     from hushtrace.schemas.fixtures import Recording
@@ -30,7 +31,7 @@ def replay(
     tenant: Tenant = None,
     json: Json = False,
 ) -> None:
-    """Give your agent a run's recorded tool results, and report the first divergence, with status 1."""
+    """Give your agent a run's recorded tool results, and report the first divergence, with status 3."""
     import sys
     from contextlib import redirect_stdout
     from dataclasses import asdict
@@ -56,7 +57,7 @@ def replay(
     found = result.diverged
     diverged = found and asdict(found) | {"summary": found.summary}
     emit({"run_id": recording.run_id, "calls": result.calls, "diverged": diverged}, json, _show)
-    raise typer.Exit(1 if found else 0)
+    raise typer.Exit(FAILED if found else 0)
 
 
 def _whole(run: str, tenant: str | None) -> "Recording":

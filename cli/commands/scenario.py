@@ -12,6 +12,7 @@ from hushtrace.cli import scoring
 from hushtrace.cli.api import Api, segment
 from hushtrace.cli.options import Json, Tenant
 from hushtrace.cli.output import Row, clock, emit, plain, say, table
+from hushtrace.cli.verdicts import FAILED
 
 app = typer.Typer()
 scenario = typer.Typer(no_args_is_help=True, help="Keep scenario sets, and run your agent against them.")
@@ -102,7 +103,7 @@ def run(
     tenant: Tenant = None,
     json: Json = False,
 ) -> None:
-    """Run your agent on each case, and report pass rates. Exits 1 unless every trial passes."""
+    """Run your agent on each case, and report pass rates. Exits with 3 unless every trial passes."""
     from hushtrace.evals.scenarios import ScenarioSet, run_scenarios
 
     if source.lower().endswith(".toml") or Path(source).is_file():
@@ -113,4 +114,4 @@ def run(
     with redirect_stdout(sys.stderr):
         report = run_scenarios(agent, cases, repeats, timeout)
     emit(report.summary(), json, scoring.scenarios)
-    raise typer.Exit(0 if report.passed else 1)
+    raise typer.Exit(0 if report.passed else FAILED)

@@ -54,7 +54,7 @@ def test_check_reads_every_page_and_stores_each_verdict(site, tmp_path, monkeypa
     good, looping = record(site, tenant=tenant), record(site, tenant=tenant, lookups=4)
     (path := tmp_path / "o.toml").write_text("no_loop = true\nmax_cost_usd = 0.00075")
     code, verdicts = site.cli("check", path, "--tenant", tenant)
-    assert (code, len(verdicts)) == (1, 4)
+    assert (code, len(verdicts)) == (3, 4)
     assert [(v["run_id"], v["name"]) for v in verdicts if v["label"] != "pass"] == [(looping, "no_loop")]
     assert site.cli("check", path, good)[0] == 0
     shown = {score["name"]: score["label"] for score in site.cli("show", looping)[1]["scores"]}

@@ -140,7 +140,7 @@ def test_what_is_undefined_is_null():
 def test_a_regression_in_one_slice_fails_though_the_total_is_level(hushtrace, saved):
     rows = "topic,human,judge,old\n" + "a,y,n,y\n" * 9 + "b,y,y,n\n" * 9 + "c,y,n,y\nc,y,y,y\n"
     done = hushtrace("calibrate", saved(rows), *COLUMNS, "--baseline", "old", "--json")
-    assert done.exit_code == 1
+    assert done.exit_code == 3
     assert [row["change"]["regressed"] for row in json.loads(done.stdout)] == [True, False, False]
     assert hushtrace("calibrate", saved(rows), *COLUMNS, "--baseline", "judge").exit_code == 0
 
@@ -162,9 +162,9 @@ def test_only_a_judge_that_met_the_bar_in_every_slice_and_is_unchanged_may_gate(
         return done.exit_code, judge_standing(judge, read_calibrations(kept))
 
     assert judge_standing(judge, read_calibrations(kept)) == "uncalibrated"
-    assert record(good + "b,pass,pass\nb,fail,pass\n" * 20) == (1, "below_bar")
-    assert record(good + "b,pass,pass\n" * 40) == (1, "below_bar")
-    assert record(good + "b,pass,pass\nb,fail,fail\n") == (1, "below_bar")
+    assert record(good + "b,pass,pass\nb,fail,pass\n" * 20) == (3, "below_bar")
+    assert record(good + "b,pass,pass\n" * 40) == (3, "below_bar")
+    assert record(good + "b,pass,pass\nb,fail,fail\n") == (3, "below_bar")
     assert record(good) == (0, "calibrated")
     file.write_text(file.read_text().replace("Be kind", "Be very kind"))
     assert judge_standing(Judge.load(file), read_calibrations(kept)) == "changed"

@@ -65,7 +65,7 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
 
     first = declare("first")
     model.script = lambda seen: "I wonder." if "hard-3" in seen else truth(seen)
-    scored = command("judge", "run", first, "--since", "1h", status=1)
+    scored = command("judge", "run", first, "--since", "1h", status=4)
     assert {(row["run_id"], row["label"]) for row in scored if not row["label"]} == {("hard-3", None)}
     eventually(lambda: len(server.get("runs", status="ok")) == 2 * len(RUNS) - 1)
     [cost] = [row for row in server.get("costs", by="profile") if row["profile"] == "hushtrace-judge"]
@@ -75,7 +75,7 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
     spots = server.get("hotspots")
     assert (spots["failed"], spots["successful"]) == (0, len(RUNS))
     assert sorted(run["run_id"] for run in server.get("sample")["runs"]) == RUNS
-    assert [run["run_id"] for run in command("judge", "run", first, "--since", "1h", status=1)] == ["hard-3"]
+    assert [run["run_id"] for run in command("judge", "run", first, "--since", "1h", status=4)] == ["hard-3"]
 
     ann, bob, eve = (server.token("reviewer")["token"] for _ in range(3))
     for run in RUNS[1:]:
@@ -94,7 +94,7 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
     assert standings() == {old: "uncalibrated"}
     listed = hushtrace("judge", "list", env=server.env).stdout.splitlines()[1].split()
     assert listed[:6] == ["task_done", "1", old, "uncalibrated", "8", "1"]
-    command("calibrate", "--record", first, "--by", "profile", status=1)
+    command("calibrate", "--record", first, "--by", "profile", status=3)
     assert standings() == {old: "below_bar"}
     command("calibrate", "--record", first, "--by", "profile", "--min-items", 2, "--min-agreement", 0.7)
 
@@ -105,5 +105,5 @@ def test_a_judge_is_run_charged_calibrated_and_compared(server, model, hushtrace
     assert "answer of easy-0" in sent
     assert "unseen draft" not in sent
     assert standings() == {old: "calibrated", Judge.load(second).fingerprint: "changed"}
-    [whole] = command("calibrate", "--rubric", "task_done", "--baseline", old, status=1)
+    [whole] = command("calibrate", "--rubric", "task_done", "--baseline", old, status=3)
     assert (whole["change"]["lost"], whole["change"]["gained"]) == (5, 0)

@@ -43,7 +43,7 @@ def test_a_run_replays_from_the_vault_and_then_from_a_file_with_no_secrets(gatew
     assert command(run_id, "--save", "run.json") == (0, {"run_id": run_id, "calls": 1, "diverged": None})
     agent.factor = 10
     status, report = command(run_id)
-    assert (status, report["diverged"]["actual"], agent.effects) == (1, {"amount": 200}, [20])
+    assert (status, report["diverged"]["actual"], agent.effects) == (3, {"amount": 200}, [20])
 
     for name in gateway.agent:
         monkeypatch.delenv(f"HUSHTRACE_{name.upper()}")
