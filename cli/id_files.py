@@ -1,13 +1,11 @@
 """A list of ids in a file: one a line, or a column of a table."""
 
-import csv
-import io
 import re
 from pathlib import Path
 
 from hushtrace.cli.api import Failure
+from hushtrace.schemas.tables import find_table, records
 
-_SEPARATORS = ",;\t|"
 _HEADING = re.compile(r"(?i)(subject|user|customer|run|e-?mail)s?([ _-]?ids?)?|ids?")
 _SPOILT = re.compile(r"\d[.,]\d+E\+\d+|\d+\.0+")
 
@@ -22,7 +20,7 @@ def read_ids(path: Path, column: str | None = None) -> list[str]:
         raise Failure(f"{path} is not UTF-8; save it as UTF-8") from None
     try:
         cells = _column(text, column) if column else _lines(text)
-    except (csv.Error, ValueError) as error:
+    except ValueError as error:
         raise Failure(f"{path}: {error}") from None
     for line, id in cells:
         if _SPOILT.fullmatch(id):
@@ -36,16 +34,11 @@ def read_ids(path: Path, column: str | None = None) -> list[str]:
     return list(dict.fromkeys(id for _, id in cells))
 
 
-def _rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-
-
 def _lines(text: str) -> list[tuple[int, str]]:
     # A bar is part of many providers' user ids.
-    separator = next((mark for mark in _SEPARATORS[:3] if mark in text), ",")
+    separator = next((mark for mark in ",;\t" if mark in text), ",")
     found = []
-    for line, cells in _rows(text, separator):
+    for line, cells in records(text, separator, strict=True):
         if len(filled := list(filter(None, cells))) > 1:
             raise ValueError(f"line {line} has several values; name a column with --column, or quote the id")
         found += [(line, id) for id in filled]
@@ -57,17 +50,8 @@ def _lines(text: str) -> list[tuple[int, str]]:
 
 def _column(text: str, name: str) -> list[tuple[int, str]]:
     wanted = name.strip().casefold()
-    for separator in _SEPARATORS:
-        try:
-            rows = _rows(text, separator)
-        except csv.Error:
-            continue
-        for start, (_, header) in enumerate(rows):
-            if wanted in (names := [cell.casefold() for cell in header]):
-                at = names.index(wanted)
-                body = [(line, cells) for line, cells in rows[start + 1 :] if cells != header]
-                for line, cells in body:
-                    if any(cells[len(header) :]):
-                        raise ValueError(f"line {line} has more cells than the header")
-                return [(line, cells[at]) for line, cells in body if cells[at:] and cells[at]]
-    raise ValueError(f"no column is named {name}")
+    table = find_table(text, lambda cells: wanted in map(str.casefold, cells), strict=True)
+    if table is None:
+        raise ValueError(f"no column is named {name}")
+    at = [cell.casefold() for cell in table.header].index(wanted)
+    return [(line, cells[at]) for line, cells in table.rows if cells[at:] and cells[at]]

@@ -21,14 +21,14 @@ class Table(NamedTuple):
     """Each with its line number. Cells are stripped, and a row may be shorter than the header."""
 
 
-def find_table(text: str, is_header: Callable[[Sequence[str]], bool]) -> Table | None:
+def find_table(text: str, is_header: Callable[[Sequence[str]], bool], strict: bool = False) -> Table | None:
     """The rows under the first line that `is_header` accepts, without repeats of that line."""
     for separator in ",;\t|":
-        records, header = _records(text, separator), None
+        found, header = records(text, separator, strict), None
         with suppress(BadTable):
-            header = next((cells for _, cells in islice(records, HEADER_WITHIN) if is_header(cells)), None)
+            header = next((cells for _, cells in islice(found, HEADER_WITHIN) if is_header(cells)), None)
         if header:
-            rows = [(line, cells) for line, cells in records if cells != header]
+            rows = [(line, cells) for line, cells in found if cells != header]
             for line, cells in rows:
                 if any(cells[len(header) :]):
                     raise BadTable(
@@ -38,8 +38,11 @@ def find_table(text: str, is_header: Callable[[Sequence[str]], bool]) -> Table |
     return None
 
 
-def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def records(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, by line. With `strict`, a stray or unclosed quote is refused."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict
+    )
     try:
         for cells in reader:
             if any(cells := [cell.strip() for cell in cells]):

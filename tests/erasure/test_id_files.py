@@ -37,3 +37,8 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text, column):
 def test_a_list_that_could_be_misread_is_refused(tmp_path, text, cause):
     with pytest.raises(Failure, match=cause):
         read(tmp_path, text)
+
+
+def test_an_unclosed_quote_in_another_column_swallows_no_id(tmp_path):
+    with pytest.raises(Failure, match="line 3: unexpected end"):
+        read(tmp_path, 'user,note\n7,"left\n8,gone\n', "user")
