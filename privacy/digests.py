@@ -1,6 +1,7 @@
 """Any Python value as bytes that are the same in every process, ready for a keyed digest."""
 
 import re
+import sys
 from collections import deque
 from collections.abc import Mapping, Set
 from contextlib import suppress
@@ -12,7 +13,6 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import orjson
-from pydantic import BaseModel
 
 from hushtrace.privacy.media import describe
 
@@ -43,7 +43,9 @@ def canonical(value: Any) -> bytes | None:
 
 def _simplify(value: Any) -> Any:
     """One step towards JSON, for the types whose meaning is plain."""
-    if isinstance(value, BaseModel):
+    # A program that has not imported pydantic has no models, and need not pay for the import.
+    model: Any = getattr(sys.modules.get("pydantic.main"), "BaseModel", ())
+    if isinstance(value, model):
         return dict(value)
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in fields(value)}

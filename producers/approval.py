@@ -1,6 +1,5 @@
 """Tool calls that run only if the user's callback says so."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -77,6 +76,8 @@ class GatedToolCall(ToolCall):
 
 
 def _wait_for(answer: Awaitable[bool]) -> bool:
+    import asyncio
+
     async def awaited() -> bool:
         return await answer
 

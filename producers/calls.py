@@ -19,7 +19,8 @@ from hushtrace.schemas.fields import MAX_ENTRIES
 if TYPE_CHECKING:
     from decimal import Decimal
 
-    from hushtrace.producers.runs import Run, Step
+    from hushtrace.producers.runs import Run
+    from hushtrace.producers.steps import Step
 
 Decision = Literal["allow", "deny", "ask"]
 _P = ParamSpec("_P")

@@ -8,8 +8,9 @@ from typing import Any, cast
 
 from hushtrace.producers.calls import Call, ModelCall, ToolCall
 from hushtrace.producers.recorder import Recorder
-from hushtrace.producers.runs import Run, Step
+from hushtrace.producers.runs import Run
 from hushtrace.producers.spans import CURRENT, Function, Span
+from hushtrace.producers.steps import Step
 from hushtrace.producers.violations import ApprovalDenied
 
 _Open = Callable[[tuple[Any, ...], dict[str, Any]], Span | None]

@@ -7,7 +7,8 @@ from hushtrace.privacy.keys import DEFAULT_TENANT, Keyring, TenantKey, agent_key
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.producers.budget import Budget
 from hushtrace.producers.guard import Rulebook
-from hushtrace.producers.runs import Run, RunOptions
+from hushtrace.producers.options import RunOptions
+from hushtrace.producers.runs import Run
 from hushtrace.producers.values import Values
 from hushtrace.schemas.settings import ConfigurationError, Settings
 

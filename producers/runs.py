@@ -1,13 +1,13 @@
-"""Runs and their steps."""
+"""A run: one agent's work on one task, and the maker of its steps and calls."""
 
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import partial
 from hashlib import blake2s
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from hushtrace.privacy.digests import canonical
 from hushtrace.producers.approval import Approver, GatedToolCall
@@ -15,8 +15,10 @@ from hushtrace.producers.budget import Budget
 from hushtrace.producers.calls import ModelCall, ToolCall
 from hushtrace.producers.feedback import record_feedback
 from hushtrace.producers.guard import Guard, rule_names
+from hushtrace.producers.options import CallOptions, RunOptions
 from hushtrace.producers.origins import Origin
-from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, Span
+from hushtrace.producers.spans import ABSENT, CURRENT, Attributes, References, Span
+from hushtrace.producers.steps import Step
 from hushtrace.producers.values import UNNAMED, Moment
 from hushtrace.producers.violations import CheckFailed, RuleViolation
 from hushtrace.rules.budgets import Firing
@@ -24,9 +26,6 @@ from hushtrace.schemas.events import RUN_FIELDS
 
 if TYPE_CHECKING:
     from hushtrace.producers.recorder import Recorder
-
-References = Mapping[str, str | int | None] | Iterable[str]
-"""Ids with their versions, or ids alone."""
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-|$)"
@@ -36,88 +35,6 @@ _GIVEN = ("run_id", *(name for name in RUN_FIELDS if name != "subject_hash"))
 """Options that are fields as they stand. The subject is keyed first."""
 _RUN_BYTES = 1200
 _NO_RULES: frozenset[str] = frozenset()
-
-
-class RunOptions(TypedDict, total=False):
-    tenant: str | None
-    subject: object
-    """The person that the run is for. Only a keyed pseudonym of `str(subject)` is kept."""
-    input: object
-    """The task. Kept only at the `fixture` level."""
-    run_id: str | None
-    trace_id: str | None
-    traceparent: str | None
-    """A W3C header from the caller. One that is not valid is ignored."""
-    request_id: str | None
-    conversation_id: str | None
-    parent_run_id: str | None
-    profile: str | None
-    """The type of task. The run's name when missing."""
-    release: str | None
-    prompt_version: str | None
-    toolset_version: str | None
-    model_version: str | None
-    state_version: int | None
-    attributes: Attributes | None
-    at: Moment | None
-    """When the run began. Its spans move into the past with it."""
-    budget: Budget | None
-    """In place of the producer's. A sub-agent also counts toward the budgets above it."""
-    enforce: Collection[str] | None
-    """Rules to enforce here and in sub-agents, beside the producer's: `loop`, or the names of checks."""
-    detached: bool
-    """Not a sub-agent, although it starts inside another run."""
-
-
-class CallOptions(TypedDict, total=False):
-    attempt: int | None
-    """From 2 up, this continues the run's latest call of the same name, or that of `step` and `ordinal`."""
-    step: int | None
-    ordinal: int | None
-    attributes: Attributes | None
-    at: Moment | None
-
-
-class Step(Span):
-    __slots__ = ("_last_ordinal", "_name", "_type")
-    _KINDS = ("step_started", "step_finished")
-    _IS_STEP = True
-
-    def __init__(self, run: "Run", step_type: str, name: str | None) -> None:
-        Span.__init__(self, run)
-        self._type = run._values.clean("step_type", step_type, run._key)
-        self._name = None if name is None else run._values.clean("name", name, run._key)
-        self._last_ordinal = 0
-
-    def record(
-        self,
-        *,
-        label: str | None = None,
-        result_count: int | None = None,
-        resources: References | None = None,
-        claims: References | None = None,
-    ) -> None:
-        """Say what the step chose, how much it found, and what it relied on."""
-        self._note(label=label, result_count=result_count, resources=resources, claims=claims)
-
-    def _place(self, scope: "Step | None") -> None:
-        run, self._scope = self.run, self
-        if self._fields and "step" in self._fields:
-            self.step_number = self._fields["step"]
-            run._last_step = max(run._last_step, self._fields["step"])
-        else:
-            self.step_number = run._last_step = run._last_step + 1
-
-    def _end(self) -> None:
-        self._scope = None  # A span that refers to itself waits for the cycle collector.
-        Span._end(self)
-
-    def _identify(self) -> dict[str, Any]:
-        event = Span._identify(self)
-        event["step_type"] = self._type
-        if self._name:
-            event["name"] = self._name
-        return event
 
 
 class Run(Span):

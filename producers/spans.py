@@ -4,7 +4,7 @@ The agent's thread only fills slots and queues a bound method. The packer's thre
 to write the event, so whatever it reads is already cleaned, and is not changed afterwards.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
@@ -21,10 +21,13 @@ from hushtrace.producers.values import Moment
 from hushtrace.producers.violations import RuleViolation
 
 if TYPE_CHECKING:
-    from hushtrace.producers.runs import Run, Step
+    from hushtrace.producers.runs import Run
+    from hushtrace.producers.steps import Step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Attributes = Mapping[str, str | float | bool]
+References = Mapping[str, str | int | None] | Iterable[str]
+"""Ids with their versions, or ids alone."""
 
 CURRENT: ContextVar["Span | None"] = ContextVar("hushtrace", default=None)
 ABSENT: Any = object()

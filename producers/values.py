@@ -6,12 +6,13 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic_core import SchemaValidator
 
 from hushtrace.privacy.keys import TenantKey
 from hushtrace.privacy.media import without_media
 from hushtrace.privacy.redaction import Redactor
 from hushtrace.schemas.catalog import FIELDS
+from hushtrace.schemas.checking import schema
 from hushtrace.schemas.fields import MAX_NAME, Privacy
 
 Moment = datetime | float | str
@@ -29,7 +30,7 @@ _EXCERPTS = {
 
 @cache
 def _validator(field: str) -> Callable[[Any], Any]:
-    return TypeAdapter(FIELDS[field].annotation).validator.validate_python
+    return SchemaValidator(schema(FIELDS[field].annotation)).validate_python
 
 
 class Values:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import UnionType
-from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin
 
-from pydantic.fields import FieldInfo
-
+from hushtrace.schemas.checking import Bounds
 from hushtrace.schemas.events import Event, Usage
 from hushtrace.schemas.fields import Privacy
 
@@ -25,20 +24,18 @@ def _spec(hint: Any) -> Spec:
         hint = get_args(hint)[0]
     base, *marks = get_args(hint) if get_origin(hint) is Annotated else (hint, Privacy.SAFE)
     privacy = next(mark for mark in marks if isinstance(mark, Privacy))
-    bounds = [bound for mark in marks if isinstance(mark, FieldInfo) for bound in mark.metadata]
-    length = next((bound.max_length for bound in bounds if hasattr(bound, "max_length")), None)
+    length = next((mark.limits.get("max_length") for mark in marks if isinstance(mark, Bounds)), None)
     return Spec(hint, str if get_origin(base) is Literal else get_origin(base) or base, privacy, length)
 
 
 def _specs(*models: Any) -> Iterator[tuple[str, Spec]]:
-    hints = {
-        name: hint for model in models for name, hint in get_type_hints(model, include_extras=True).items()
-    }
+    hints = {name: hint for model in models for name, hint in model.__annotations__.items()}
     return ((name, _spec(hint)) for name, hint in hints.items())
 
 
 MODELS: dict[str, Any] = {
-    get_args(get_type_hints(model)["event"])[0]: model for model in get_args(get_args(Event)[0])
+    get_args(_spec(model.__annotations__["event"]).annotation)[0]: model
+    for model in get_args(get_args(Event)[0])
 }
 EVENT_FIELDS = dict(_specs(*MODELS.values()))
 USAGE_FIELDS = dict(_specs(Usage))

@@ -5,11 +5,12 @@ reads them as they are. An optional field may be absent, null or empty.
 A new version only adds fields.
 """
 
-from typing import Annotated, Literal, Required
+from datetime import datetime
+from typing import Annotated, Any, Literal, Required
 
-from pydantic import AwareDatetime, Field
 from typing_extensions import TypedDict
 
+from hushtrace.schemas.checking import Bounds
 from hushtrace.schemas.fields import (
     Amount,
     Attributes,
@@ -63,10 +64,10 @@ class Usage(TypedDict, total=False):
 class Envelope(TypedDict, total=False):
     """What any event may carry: its own identity, its run's and its span's."""
 
-    schema_version: Annotated[int, Field(ge=1, le=SCHEMA_VERSION), Privacy.SAFE] | None
+    schema_version: Annotated[int, Bounds(ge=1, le=SCHEMA_VERSION), Privacy.SAFE] | None
     event_id: Id | None
     """Unique within the run. Derived from the event's content when missing."""
-    time: Annotated[AwareDatetime, Privacy.SAFE] | None
+    time: Annotated[datetime, Bounds(tz_constraint="aware"), Privacy.SAFE] | None
     """When it happened; for an event that ends a span, the end. The time of receipt when missing."""
     run_id: Required[RunId]
     tenant_hash: Pseudonym | None
@@ -267,6 +268,15 @@ class EventsDropped(Envelope, total=False):
     """How many of them would have carried usage."""
 
 
+class _ByKind:
+    """Pydantic's discriminator, named so late that the SDK need not import it."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic import Discriminator
+
+        return handler.generate_schema(Annotated[source, Discriminator("event")])
+
+
 Event = Annotated[
     RunStarted
     | RunFinished
@@ -282,7 +292,7 @@ Event = Annotated[
     | RuleFired
     | FeedbackGiven
     | EventsDropped,
-    Field(discriminator="event"),
+    _ByKind(),
 ]
 
 RUN_FIELDS = (

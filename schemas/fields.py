@@ -4,7 +4,7 @@ from decimal import Context, Decimal
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, GetJsonSchemaHandler
+from hushtrace.schemas.checking import After, Bounds
 
 MAX_EVENT_BYTES = 256 * 1024
 MAX_ID = 128
@@ -40,47 +40,47 @@ class Privacy(StrEnum):
     REASONING = "reasoning"
     """Content that also needs its own opt-in."""
 
-    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
         return {**handler(schema), "x-privacy": self.value}
 
 
-Id = Annotated[str, Field(max_length=MAX_ID), Privacy.ID]
-RunId = Annotated[str, Field(min_length=1, max_length=MAX_ID), Privacy.ID]
-Name = Annotated[str, Field(max_length=MAX_NAME), Privacy.NAME]
-Code = Annotated[str, Field(max_length=MAX_CODE), Privacy.CODE]
-Pseudonym = Annotated[str, Field(max_length=MAX_ID), Privacy.PSEUDONYM]
-Digest = Annotated[str, Field(max_length=160), Privacy.DIGEST]
-Excerpt = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.CONTENT]
-Reasoning = Annotated[str, Field(max_length=MAX_EXCERPT), Privacy.REASONING]
-TraceId = Annotated[str, Field(pattern="^([0-9a-f]{32})?$", max_length=32), Privacy.SAFE]
-Pointer = Annotated[str, Field(pattern="^([0-9a-f]{32})?$", max_length=32), Privacy.SAFE]
+Id = Annotated[str, Bounds(max_length=MAX_ID), Privacy.ID]
+RunId = Annotated[str, Bounds(min_length=1, max_length=MAX_ID), Privacy.ID]
+Name = Annotated[str, Bounds(max_length=MAX_NAME), Privacy.NAME]
+Code = Annotated[str, Bounds(max_length=MAX_CODE), Privacy.CODE]
+Pseudonym = Annotated[str, Bounds(max_length=MAX_ID), Privacy.PSEUDONYM]
+Digest = Annotated[str, Bounds(max_length=160), Privacy.DIGEST]
+Excerpt = Annotated[str, Bounds(max_length=MAX_EXCERPT), Privacy.CONTENT]
+Reasoning = Annotated[str, Bounds(max_length=MAX_EXCERPT), Privacy.REASONING]
+TraceId = Annotated[str, Bounds(pattern="^([0-9a-f]{32})?$", max_length=32), Privacy.SAFE]
+Pointer = Annotated[str, Bounds(pattern="^([0-9a-f]{32})?$", max_length=32), Privacy.SAFE]
 
-Flag = Annotated[bool, Field(strict=True), Privacy.SAFE]
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT), Privacy.SAFE]
-Version = Annotated[int, Field(ge=0, le=2**63 - 1), Privacy.SAFE]
-Milliseconds = Annotated[float, Field(ge=0, le=366 * 86_400_000, allow_inf_nan=False), Privacy.SAFE]
-Temperature = Annotated[float, Field(ge=0, le=100, allow_inf_nan=False), Privacy.SAFE]
-Rating = Annotated[float, Field(ge=-1e9, le=1e9, allow_inf_nan=False), Privacy.SAFE]
-Money = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False), Privacy.SAFE]
+Flag = Annotated[bool, Bounds(strict=True), Privacy.SAFE]
+Count = Annotated[int, Bounds(ge=0, le=MAX_COUNT), Privacy.SAFE]
+Version = Annotated[int, Bounds(ge=0, le=2**63 - 1), Privacy.SAFE]
+Milliseconds = Annotated[float, Bounds(ge=0, le=366 * 86_400_000, allow_inf_nan=False), Privacy.SAFE]
+Temperature = Annotated[float, Bounds(ge=0, le=100, allow_inf_nan=False), Privacy.SAFE]
+Rating = Annotated[float, Bounds(ge=-1e9, le=1e9, allow_inf_nan=False), Privacy.SAFE]
+Money = Annotated[Decimal, Bounds(ge=0, le=10**9, allow_inf_nan=False), Privacy.SAFE]
 Amount = Annotated[
     Decimal,
-    Field(ge=0, le=10**19, allow_inf_nan=False),
-    AfterValidator(lambda amount: amount.quantize(Decimal("1e-18"), context=Context(prec=38))),
+    Bounds(ge=0, le=10**19, allow_inf_nan=False),
+    After(lambda amount: amount.quantize(Decimal("1e-18"), context=Context(prec=38))),
     Privacy.SAFE,
 ]
 
 References = Annotated[
-    dict[Id, Annotated[str, Field(max_length=MAX_ID)]], Field(max_length=MAX_ENTRIES), Privacy.REFERENCES
+    dict[Id, Annotated[str, Bounds(max_length=MAX_ID)]], Bounds(max_length=MAX_ENTRIES), Privacy.REFERENCES
 ]
 _Attribute = (
-    Annotated[bool, Field(strict=True)]
-    | Annotated[int, Field(ge=-(2**63), lt=2**63)]
-    | Annotated[float, Field(ge=-1e300, le=1e300)]
-    | Annotated[str, Field(max_length=MAX_ATTRIBUTE)]
+    Annotated[bool, Bounds(strict=True)]
+    | Annotated[int, Bounds(ge=-(2**63), lt=2**63)]
+    | Annotated[float, Bounds(ge=-1e300, le=1e300)]
+    | Annotated[str, Bounds(max_length=MAX_ATTRIBUTE)]
 )
-Attributes = Annotated[dict[Name, _Attribute], Field(max_length=MAX_ENTRIES), Privacy.ATTRIBUTES]
+Attributes = Annotated[dict[Name, _Attribute], Bounds(max_length=MAX_ENTRIES), Privacy.ATTRIBUTES]
 Units = Annotated[
-    dict[Annotated[str, Field(pattern="^[a-z0-9_]+$", max_length=MAX_CODE)], Count],
-    Field(max_length=MAX_ENTRIES),
+    dict[Annotated[str, Bounds(pattern="^[a-z0-9_]+$", max_length=MAX_CODE)], Count],
+    Bounds(max_length=MAX_ENTRIES),
     Privacy.SAFE,
 ]

@@ -7,15 +7,37 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from platformdirs import user_data_path
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ImportString, ValidationError
+from pydantic_core import PydanticCustomError, ValidationError
 
+from hushtrace.schemas.checking import Before, Bounds, Model
+
+
+def _path(given: Any) -> Path:
+    try:
+        return Path(given)
+    except TypeError:
+        raise PydanticCustomError("path_type", "Input is not a valid path") from None
+
+
+def _imported(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    from pydantic import ImportString, TypeAdapter
+
+    return TypeAdapter(ImportString).validate_python(given)
+
+
+_T = TypeVar("_T")
+_Hidden = Annotated[_T, "hidden"]
+"""Left out of `repr`: it is a secret, or may hold one."""
+_Path = Annotated[Path, Before(_path)]
 _Words = Annotated[
-    tuple[str, ...], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)
+    tuple[str, ...], Before(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)
 ]
-_Lines = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.splitlines() if isinstance(v, str) else v)]
+_Lines = Annotated[tuple[str, ...], Before(lambda v: v.splitlines() if isinstance(v, str) else v)]
 _SECRETS = ("token", "key")
 
 
@@ -23,17 +45,16 @@ class ConfigurationError(ValueError):
     """A setting is missing or wrong. The message says which, and never quotes it."""
 
 
-class Settings(BaseModel):
+class Settings(Model):
     """Each field is also the variable `HUSHTRACE_<FIELD>`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    url: str = Field("http://127.0.0.1:4318", pattern=r"^https?://[^/\s]+")
-    token: str | None = Field(None, pattern=r"^[!-~]+$", repr=False)
-    key: str | None = Field(None, min_length=32, repr=False)
-    old_keys: _Words = Field((), repr=False)
+    url: Annotated[str, Bounds(pattern=r"^https?://[^/\s]+")] = "http://127.0.0.1:4318"
+    token: _Hidden[Annotated[str, Bounds(pattern=r"^[!-~]+$")] | None] = None
+    key: _Hidden[Annotated[str, Bounds(min_length=32)] | None] = None
+    old_keys: _Hidden[_Words] = ()
     """Keys that were rotated out, which servers and workers hold so that look-ups span them."""
-    data: Path = Field(default_factory=lambda: user_data_path("hushtrace"))
+    data: _Path = None  # type: ignore[assignment]
+    """By default, this user's data folder."""
 
     capture: Literal["metadata", "summary", "fixture"] = "metadata"
     capture_reasoning: bool = False
@@ -41,53 +62,60 @@ class Settings(BaseModel):
     """Attributes whose text is kept, scrubbed, at the `metadata` level."""
     scrub_patterns: _Lines = ()
     """Further regular expressions (RE2) to scrub, one a line."""
-    scrubber: ImportString[Callable[[str], str]] | None = None
+    scrubber: Annotated[Callable[[str], str], Before(_imported)] | None = None
     """Your own function from text to scrubbed text, or its `module:function`."""
     subject_attributes: _Words = ()
     """Span attributes that name the user, read before the built-in ones."""
 
-    vault: str | None = Field(None, pattern=r"^(s3://.+|[^:]+)$", repr=False)
+    vault: _Hidden[Annotated[str, Bounds(pattern=r"^(s3://.+|[^:]+)$")] | None] = None
     """Where sealed fixtures go: a folder, or `s3://bucket/prefix`."""
-    vault_key: str | None = Field(None, min_length=32, repr=False)
+    vault_key: _Hidden[Annotated[str, Bounds(min_length=32)] | None] = None
     """The secret that opens them. For `serve` alone."""
-    vault_public_key: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    vault_public_key: Annotated[str, Bounds(pattern=r"^[0-9a-f]{64}$")] | None = None
     """An agent seals to this key and no other. Without it, it trusts the gateway's."""
 
-    prices: Path | None = None
+    prices: _Path | None = None
     """A TOML file of negotiated rates, private models, tool prices and exchange rates."""
 
-    rate_card: Path | None = None
+    rate_card: _Path | None = None
     """A TOML file of what customers are billed."""
 
-    promotion_reviews: int = Field(100, ge=1)
+    promotion_reviews: Annotated[int, Bounds(ge=1)] = 100
     """Reviewed findings that a rule needs in a profile before it may be enforced there."""
-    promotion_false_alarms: float = Field(0.05, gt=0, le=1)
+    promotion_false_alarms: Annotated[float, Bounds(gt=0, le=1)] = 0.05
     """The share of false alarms at which promotion is refused."""
 
-    webhook_url: str | None = Field(None, pattern=r"^https?://[^/\s]+\S*$", repr=False)
-    webhook_secret: str | None = Field(None, repr=False)
+    webhook_url: _Hidden[Annotated[str, Bounds(pattern=r"^https?://[^/\s]+\S*$")] | None] = None
+    webhook_secret: _Hidden[str | None] = None
     webhook_rules: _Words = ("alert",)
     """The rules whose findings go to the webhook."""
 
-    exports: str | None = Field(None, repr=False)
+    exports: _Hidden[str | None] = None
     """Where managed exports are kept: a folder or `s3://bucket/prefix`. By default, in the data folder."""
 
-    clickhouse: str | None = Field(None, pattern=r"^https?://[^/\s]+", repr=False)
-    database: str = Field("hushtrace", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    clickhouse: _Hidden[Annotated[str, Bounds(pattern=r"^https?://[^/\s]+")] | None] = None
+    database: Annotated[str, Bounds(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] = "hushtrace"
     replicated: bool = False
-    archive: str | None = Field(None, pattern=r"^(s3://.+|[^:]+)$", repr=False)
+    archive: _Hidden[Annotated[str, Bounds(pattern=r"^(s3://.+|[^:]+)$")] | None] = None
     """Where old runs' events go: a folder, or `s3://bucket/prefix`."""
 
     kafka: str | None = None
-    topic: str = Field("hushtrace.events", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+    topic: Annotated[str, Bounds(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "hushtrace.events"
     group: str = "hushtrace"
     kafka_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     kafka_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     kafka_username: str | None = None
-    kafka_password: str | None = Field(None, repr=False)
-    kafka_ca: Path | None = None
-    kafka_certificate: Path | None = None
+    kafka_password: _Hidden[str | None] = None
+    kafka_ca: _Path | None = None
+    kafka_certificate: _Path | None = None
     """A PEM file with the client's certificate and private key."""
+
+    def __init__(self, /, **given: Any) -> None:
+        Model.__init__(self, **{"data": user_data_path("hushtrace")} | given)
+
+    def __repr__(self) -> str:
+        shown = (f"{n}={value!r}" for n, value in self if "hidden" not in get_args(self.model_fields[n]))
+        return f"Settings({', '.join(shown)})"
 
     @classmethod
     def load(cls, **keywords: Any) -> Self:

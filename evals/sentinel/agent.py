@@ -8,7 +8,7 @@ from typing import Any
 
 from hushtrace.evals.sentinel import Sentinels, sentinels
 from hushtrace.producers import Outbox, Producer, Run, model, step, tool
-from hushtrace.producers.runs import RunOptions
+from hushtrace.producers.options import RunOptions
 
 
 def record(producer: Producer | Outbox, run_id: str) -> list[Run]:
