@@ -26,7 +26,7 @@ _SIGNATURES = {
 _signature = re.compile(b"|".join(b"(%b)" % start for start in _SIGNATURES.values()), re.DOTALL)
 
 _DIGIT, _BREAK = r"[A-Za-z0-9+/_-]", r"(?:\r?\n|(?:\\r)?\\n)"
-_LINES = rf"(?:{_DIGIT}{{60,}}+{_BREAK})*+{_DIGIT}*+"
+_LINES = rf"(?:{_DIGIT}{{60,}}+{_BREAK}?+)*+{_DIGIT}*+"
 _URL = (
     rf"data:(?P<type>[\w.+-]{{1,40}}/[\w.+-]{{1,80}})(?:;[\w=.-]{{1,40}}){{0,4}};base64,(?P<data>{_LINES})=*"
 )
@@ -80,7 +80,12 @@ def find_media(canonical: bytes) -> Iterator[Media]:
 
 
 def _decoded(digits: bytes) -> bytes:
-    return a2b_base64(digits.replace(b"\\n", b"").replace(b"\\r", b"").translate(_STANDARD, b"\r\n") + b"==")
+    # Looking for one byte is many times faster than a replacement that finds nothing.
+    if b"\\" in digits:
+        digits = digits.replace(b"\\n", b"").replace(b"\\r", b"")
+    if b"-" in digits or b"_" in digits:
+        digits = digits.translate(_STANDARD)
+    return a2b_base64(digits + b"==")  # It skips line breaks.
 
 
 def described(value: dict[str, Any]) -> Media | None:
@@ -113,6 +118,8 @@ def _matched(found: re.Match[str]) -> Media:
 
 def without_media(text: str) -> str:
     """The text, with `[media]` for each piece of media as far as an excerpt can reach."""
+    if not may_hold_media(text[:_WINDOW].encode(errors="replace")):
+        return text
     kept, position = "", 0
     while len(kept) < _WINDOW and (found := _anywhere.search(text, position, position + _WINDOW)):
         kept += text[position : found.start()] + "[media]"

@@ -13,7 +13,8 @@ DISGUISE = (
 )
 """Whatever makes a second reading. Valid in `re` and RE2 alike."""
 _LAYERS = 4
-_disguise = re.compile(DISGUISE.encode())
+# When every branch starts with a literal, `re` skips to those bytes.
+_disguise = re.compile(DISGUISE.replace(r"\b\+", r"\+(?<=\w\+)").encode())
 _LETTERS = {b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t"}
 
 

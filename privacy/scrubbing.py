@@ -23,20 +23,40 @@ _whole_text_anchor = re.compile(r"\\[Az]|\(\?\w*-")
 _Span = tuple[int, int, str]
 
 
-def _compile(pattern: str, *, as_bytes: bool = False, capture: bool = True) -> Any:
+def _options(*, as_bytes: bool = False, capture: bool = True) -> Any:
     options = re2.Options()
     options.log_errors, options.never_capture = False, not capture
     # RE2 builds its automaton as it reads. With the default room, random ids keep evicting its states.
     options.max_mem = 16 << 20
     if as_bytes:
         options.encoding = re2.Options.Encoding.LATIN1
-    return re2.compile(pattern.encode(), options)
+    return options
+
+
+def _compile(pattern: str, **options: bool) -> Any:
+    return re2.compile(pattern.encode(), _options(**options))
 
 
 @cache
 def _any_rule() -> Any:
     patterns = (DISGUISE, MARKER, *(rule.pattern for rule in RULES))
     return _compile("|".join(f"(?:{pattern})" for pattern in patterns), as_bytes=True, capture=False)
+
+
+@cache
+def _rule_set() -> Any:
+    rules = re2.Set.SearchSet(_options(as_bytes=True, capture=False))
+    for pattern in (*(rule.pattern for rule in RULES), "^"):
+        rules.Add(pattern.encode())
+    rules.Compile()
+    return rules
+
+
+def _candidates(text: bytes) -> Iterable[Rule]:
+    """The rules whose patterns occur in the text, in their order, from one pass over it."""
+    found = _rule_set().Match(text)
+    # The last pattern always matches, so no match means that RE2 ran out of memory.
+    return [rule for number, rule in enumerate(RULES) if number in found] if found else RULES
 
 
 @cache
@@ -100,10 +120,9 @@ class Scrubber:
                 yield offsets[start], offsets[end], name
 
     def _matches(self, text: bytes, spared: Collection[str]) -> Iterator[_Span]:
-        if self._any_rule.search(text):
-            for rule in RULES:
-                if rule.name not in spared:
-                    yield from _find(rule, text)
+        for rule in _candidates(text):
+            if rule.name not in spared:
+                yield from _find(rule, text)
         if CUSTOM not in spared:
             for pattern in self._custom:
                 yield from ((m.start(), m.end(), CUSTOM) for m in pattern.finditer(text) if m[0])
