@@ -19,24 +19,25 @@ MEASURES = {
     "caller": "Caller's thread, CPU µs a call",
     "process": "Whole process, CPU µs a call",
     "setup": "Import and set-up, CPU ms",
+    "program": "A one-call program to exit, CPU ms",
 }
 
 
-def hushtrace(url):
+def hushtrace(url, calls=CALLS):
     from hushtrace.producers import Producer
 
     producer = Producer(url=url, token="benchmark", key="benchmark" * 4)
 
     def work():
         with producer.run("benchmark") as run:
-            for page in range(CALLS):
+            for page in range(calls):
                 with run.tool("invoice.list", arguments={"page": page}) as call:
                     call.result(RESULT)
 
     return work, lambda: producer.flush(60)
 
 
-def opentelemetry(url):
+def opentelemetry(url, calls=CALLS):
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -48,7 +49,7 @@ def opentelemetry(url):
 
     def work():
         with tracer.start_as_current_span("benchmark"):
-            for page in range(CALLS):
+            for page in range(calls):
                 attributes = {"gen_ai.tool.call.arguments": json.dumps({"page": page})}
                 with tracer.start_as_current_span("invoice.list", attributes=attributes) as span:
                     span.set_attribute("gen_ai.tool.call.result", json.dumps(RESULT))
@@ -59,16 +60,26 @@ def opentelemetry(url):
 SDKS = {"Hushtrace": hushtrace, "OpenTelemetry": opentelemetry}
 
 
-def measure(sdk, url):
+def measure(sdk, url, calls=CALLS):
     began = time.process_time()
-    work, flush = SDKS[sdk](url)
+    work, flush = SDKS[sdk](url, calls)
     ready, thread = time.process_time(), time.thread_time()
     work()
     caller = time.thread_time() - thread
     if not flush():
         raise SystemExit(f"{sdk} did not deliver everything")
     process = time.process_time() - ready
-    return {"caller": caller / CALLS * 1e6, "process": process / CALLS * 1e6, "setup": (ready - began) * 1e3}
+    return {"caller": caller / calls * 1e6, "process": process / calls * 1e6, "setup": (ready - began) * 1e3}
+
+
+def one_call(sdk, url, environment):
+    """All that a process spends, Python's own start included, so that no deferred work goes uncounted."""
+    import resource
+
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.check_call([sys.executable, "-P", __file__, sdk, url, "1"], env=environment)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1e3
 
 
 def outage(url):
@@ -147,6 +158,7 @@ def main():
             for sdk, results in rounds.items():
                 command = [sys.executable, "-P", __file__, sdk, url]
                 results.append(json.loads(subprocess.check_output(command, env=environment)))
+                results[-1]["program"] = one_call(sdk, url, environment)
         report(rounds)
         compare_outages(url, environment)
         sink.shutdown()
@@ -161,7 +173,9 @@ def report(rounds):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
+    if len(sys.argv) == 4:
+        measure(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    elif len(sys.argv) == 3:
         print(json.dumps(measure(*sys.argv[1:])))
     elif len(sys.argv) == 2:
         print(json.dumps(outage(sys.argv[1])))
