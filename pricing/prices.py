@@ -69,7 +69,7 @@ class Prices:
         if entry and entry.discount_percent is not None:
             amount = listed * (100 - entry.discount_percent) / 100
             return Quote(amount, "file", self.versions)
-        return Quote._make((listed, "table", rates.TABLE_VERSION, "", None))
+        return tuple.__new__(Quote, (listed, "table", rates.TABLE_VERSION, "", None))
 
     def quote_tool(self, tool: str, at: int) -> Quote:
         entry = self._tools.on(tool, at // _DAY)

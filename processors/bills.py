@@ -16,6 +16,12 @@ _NO_TOKENS, _UNKNOWN, _FREE = Tokens(), Quote(), Quote(Decimal(0), "provider")
 _STORED = Context(prec=MONEY.precision)
 _LARGEST = Decimal(10**12)
 """More than this for one call is a mistake, and enough of them would overflow a run's total."""
+_ABOUT = (
+    "is_tool", "tool", "model", "provider", "response_id", "start", "service_tier",
+    "units", "reported_cost_usd", "estimated_cost_usd",
+)  # fmt: skip
+_SELDOM = ("status", "error_code", "price_table_version")
+BILL_COLUMNS = (*_ABOUT, *_SELDOM, *Tokens._fields)
 
 
 class Bill(NamedTuple):
@@ -41,15 +47,12 @@ def mark_priced_tools(events: pa.Table, prices: Prices) -> pa.Table:
 
 def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
     """A bill for each row. Zeros for both input and output are a framework's way to say "unknown"."""
-    about = rows(calls, "is_tool", "tool", "model", "provider", "response_id", "start", "service_tier")
-    money = rows(calls, "units", "reported_cost_usd", "estimated_cost_usd")
     # Few rows need these, so they stay in Arrow.
-    statuses, errors, tables = (column(calls, n) for n in ("status", "error_code", "price_table_version"))
-    for row, (call, counts, stated) in enumerate(
-        zip(about, rows(calls, *Tokens._fields), money, strict=True)
+    statuses, errors, tables = (column(calls, name) for name in _SELDOM)
+    for row, (call, counts) in enumerate(
+        zip(rows(calls, *_ABOUT), rows(calls, *Tokens._fields), strict=True)
     ):
-        is_tool, tool, model, provider, response_id, start, tier = call
-        units, reported, estimate = stated
+        is_tool, tool, model, provider, response_id, start, tier, units, reported, estimate = call
         given, made, read, written, reasoned = counts
         counted = given or made or units
         if not (counted or reported is not None or (estimate is not None and (is_tool or estimate))):
@@ -60,7 +63,7 @@ def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
                 quote, known = _FREE, True
             yield Bill(tool or model, provider, response_id, 0, known, _NO_TOKENS, (), tier, quote)
             continue
-        tokens = Tokens._make((given or 0, made or 0, read or 0, written or 0, reasoned or 0))
+        tokens = tuple.__new__(Tokens, (given or 0, made or 0, read or 0, written or 0, reasoned or 0))
         units = tuple(sorted(units)) if units else ()
         if reported is not None:
             quote = Quote(reported, "provider")
@@ -77,7 +80,9 @@ def bills(calls: pa.Table, prices: Prices) -> Iterator[Bill]:
         detail = 1 + len(counts) - counts.count(None)
         half = (given is None or (made is None and "embed" not in model)) and any(tokens)
         whole = is_tool or not half
-        yield Bill._make((tool or model, provider, response_id, detail, whole, tokens, units, tier, quote))
+        yield tuple.__new__(
+            Bill, (tool or model, provider, response_id, detail, whole, tokens, units, tier, quote)
+        )
 
 
 def _storable(quote: Quote) -> Quote:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hushtrace.pricing.prices import Prices
-from hushtrace.processors.bills import bills
+from hushtrace.processors.bills import BILL_COLUMNS, bills
 from hushtrace.processors.calls import Attempt
 from hushtrace.processors.firings import failed_checks, firings
 from hushtrace.processors.runs import Run, RunKey
@@ -15,13 +15,21 @@ from hushtrace.processors.traits import merged, traits
 from hushtrace.rules.loops import action
 from hushtrace.rules.policy import UNDECLARED, Declarations, Fact, declared
 from hushtrace.schemas.events import RUN_FIELDS
-from hushtrace.sinks.columns import column, rows
+from hushtrace.sinks.columns import EVENT_TYPES, column, rows, subset
 
 _BOUNDARIES = pa.array(["run_started", "run_finished"])
 _TOOL_EVENTS = pa.array(["tool_call_requested", "policy_decision", "tool_call_completed"])
 _MODEL_EVENTS = pa.array(["model_call_started", "model_call_completed"])
 _STATES = {"ok": "completed", "error": "failed", "limit": "failed", "cancelled": "cancelled"}
 _CHARGED = ("input_tokens", "output_tokens", "units", "reported_cost_usd", "estimated_cost_usd")
+_OF_CALLS = (
+    "owner", "span_id", "parent_span_id", "call_id", "event_id", "incidental",
+    "is_tool", "status", "policy", "start", "attempt", "tool",
+)  # fmt: skip
+_OF_TOOLS = (
+    "owner", "call_id", "span_id", "event_id", "step", "start", "end", "state_version", "ordinal", "turn",
+    "ran", "tool", "argument_digest", "result_digest", "status", "policy", "polling",
+)  # fmt: skip
 
 
 def run_keys(events: pa.Table) -> list[RunKey]:
@@ -89,11 +97,15 @@ def _fold_spans(table: pa.Table, runs: list[Run]) -> None:
         },
         **{name: (column(table, name), "max") for name in RUN_FIELDS},
     }
+    # Reducing a column that no event has would cost as much as any other.
+    absent = set(EVENT_TYPES).intersection(reductions).difference(table.column_names)
+    names = list(reductions)
+    reductions = {name: reduction for name, reduction in reductions.items() if name not in absent}
     given = pa.table({"owner": table["owner"]} | {name: values for name, (values, _) in reductions.items()})
     reduced = given.group_by("owner", use_threads=False).aggregate(
         [(n, how) for n, (_, how) in reductions.items()]
     )
-    for row in zip(*(values.to_pylist() for values in reduced.columns), strict=True):
+    for row in rows(reduced.rename_columns(["owner", *reductions]), "owner", *names):
         run = runs[row[0]]
         run.add_times(*row[1:5])
         run.incidental &= row[5]
@@ -119,7 +131,8 @@ def _calls(table: pa.Table) -> pa.Table:
     ended = pc.and_(is_call, pc.not_equal(column(table, "status"), ""))
     place = pc.binary_join_element_wise(table["owner"].cast(pa.string()), span, " ")
     alone = pc.and_not(pc.not_equal(span, ""), pc.is_in(place, place.filter(ended).combine_chunks()))
-    return table.append_column("is_tool", is_tool).filter(pc.or_(ended, pc.and_(is_call, alone)))
+    needed = dict.fromkeys((*_OF_CALLS, *BILL_COLUMNS, "priced_tool"))
+    return subset(table.append_column("is_tool", is_tool), pc.or_(ended, pc.and_(is_call, alone)), *needed)
 
 
 def _fold_calls(calls: pa.Table, runs: list[Run], prices: Prices) -> None:
@@ -129,20 +142,19 @@ def _fold_calls(calls: pa.Table, runs: list[Run], prices: Prices) -> None:
         billed = pc.or_(billed, _reported(calls[name]))
     if "priced_tool" in calls.column_names:
         billed = pc.or_(billed, pc.and_(calls["priced_tool"], pc.not_equal(column(calls, "policy"), "deny")))
-    charges = bills(calls.filter(billed), prices)
-    places = rows(calls, "owner", "span_id", "parent_span_id", "call_id", "event_id", "incidental")
-    facts = rows(calls, "is_tool", "status", "policy", "start", "attempt", "tool")
-    for place, fact, has_bill in zip(places, facts, billed.to_pylist(), strict=True):
-        owner, span, parent, call_id, id, incidental = place
-        is_tool, status, policy, start, number, tool = fact
+    charges = bills(subset(calls, billed, *BILL_COLUMNS), prices)
+    for row in rows(calls.append_column("billed", billed), *_OF_CALLS, "billed"):
+        owner, span, parent, call_id, id, incidental, is_tool, status, policy, start, number, tool, billed = (
+            row
+        )
         state = _STATES[status] if status else "denied" if policy == "deny" else "uncertain"
-        span, bill = span or id, next(charges) if has_bill else None
+        run, span, bill = runs[owner], span or id, next(charges) if billed else None
         attempt = Attempt(
             span, call_id or span, id, is_tool, state, start, number or 0, bill, incidental, tool
         )
-        runs[owner].calls.add(attempt)
+        run.calls.add(attempt)
         if status and not is_tool:
-            runs[owner].wrappers.add(attempt, parent)
+            run.wrappers.add(attempt, parent)
 
 
 def _fold_links(table: pa.Table, runs: list[Run]) -> None:
@@ -154,24 +166,38 @@ def _fold_links(table: pa.Table, runs: list[Run]) -> None:
 def _fold_tools(table: pa.Table, runs: list[Run], tools: Declarations) -> None:
     """Completions are actions for the loop rule; they and decisions are facts for the policy rules."""
     table = table.append_column("ran", pc.equal(table["event"], "tool_call_completed"))
-    table = table.filter(pc.or_(table["ran"], pc.not_equal(column(table, "policy"), "")))
-    places = rows(table, "owner", "call_id", "span_id", "event_id", "step", "start", "end", "state_version")
-    facts = rows(table, "ran", "tool", "argument_digest", "result_digest", "status", "policy", "polling")
-    for place, fact, order in zip(places, facts, rows(table, "ordinal", "turn"), strict=True):
-        owner, call, span, id, step, start, end, state = place
-        ran, tool, arguments, result, status, policy, polling = fact
-        findings = runs[owner].findings
+    table = subset(table, pc.or_(table["ran"], pc.not_equal(column(table, "policy"), "")), *_OF_TOOLS)
+    for (
+        owner, call, span, id, step, start, end, state, ordinal, turn,
+        ran, tool, arguments, result, status, policy, polling,
+    ) in rows(table, *_OF_TOOLS):  # fmt: skip
+        run = runs[owner]
         if policy == "deny":
-            runs[owner].calls.denied.add(span or id)
-        said = declared(tools, runs[owner].key[0], tool) if tools else UNDECLARED
+            run.calls.denied.add(span or id)
+        polls, needs_decision = declared(tools, run.key[0], tool) if tools else UNDECLARED
         if ran:
-            polling = polling or said.polling
-            what = (tool, arguments, result, status != "ok", False, polling)
-            findings.actions.append(action(step, end, id, *what, state, start, *order))
-        findings.policy.add(
-            call or span or (step, tool, arguments),
-            Fact(end, ran, policy, id, span or call or id, step, tool, arguments, state, *order),
-            said.needs_decision,
+            failed, polling = status != "ok", polling or polls
+            run.findings.actions.append(
+                action(
+                    step,
+                    end,
+                    id,
+                    tool,
+                    arguments,
+                    result,
+                    failed,
+                    False,
+                    polling,
+                    state,
+                    start,
+                    ordinal,
+                    turn,
+                )
+            )
+        # A named tuple's own constructor is a Python function, at three times the cost.
+        fact = (end, ran, policy, id, span or call or id, step, tool, arguments, state, ordinal, turn)
+        run.findings.policy.add(
+            call or span or (step, tool, arguments), tuple.__new__(Fact, fact), needs_decision
         )
 
 

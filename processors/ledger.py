@@ -73,6 +73,7 @@ class Ledger:
 
     def __init__(self, tenant_hash: str, run_id: str, identity: Callable[[bytes], str]) -> None:
         self._tenant_hash, self._run_id, self._identity = tenant_hash, run_id, identity
+        self._rank = (crc32(run_id.encode()) >> 8) << 32
         self.rows: dict[str, Charge] = {}
         self._keys: dict[Attempt, str] = {}
         self._claims: dict[str, list[Attempt]] = {}
@@ -130,8 +131,9 @@ class Ledger:
             return old and old._replace(deleted=True, version=version)
         attempt = claims[0] if len(claims) == 1 else max(claims, key=_credibility)
         if attempt.bill and attempt.bill.response_id:
+            standing = _standing(attempt) if len(claims) == 1 else max(map(_standing, claims))
             # Another run may hold the same call. Standing decides, then the run's id, never arrival.
-            version |= max(map(_standing, claims)) << 56 | (crc32(self._run_id.encode()) >> 8) << 32
+            version |= standing << 56 | self._rank
         row = self._charge(key, attempt, version)
         if attempt.wraps:
             # Stored as withdrawn, so that this span can never be charged if it comes again alone.
@@ -149,7 +151,7 @@ class Ledger:
         where = (self._tenant_hash, key, version, False, self._run_id, attempt.id, attempt.start)
         what = (kind, name, provider, attempt.state, attempt.retry, usage)
         flags = (quote.source != "provider", attempt.incidental)
-        return Charge._make(where + what + tokens + (0, units, tier) + quote + flags)
+        return tuple.__new__(Charge, (*where, *what, *tokens, 0, units, tier, *quote, *flags))
 
     def _put(self, row: Charge) -> None:
         if row.kind != "dropped":

@@ -60,9 +60,8 @@ def action(
         signature = (
             id if polling or not (arguments or result) else (tool, arguments or "", result or "", turn)
         )
-    return Action(
-        step or 0, time, id, tool, signature, failed or denied, denied, state_version, began, ordinal
-    )
+    fields = (step or 0, time, id, tool, signature, failed or denied, denied, state_version, began, ordinal)
+    return tuple.__new__(Action, fields)
 
 
 def baseline(actions: Sequence[Action]) -> bool:

@@ -1,9 +1,10 @@
 """Events and derived rows as Arrow tables, which is how ClickHouse takes them fastest."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any
+from itertools import repeat
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,6 +36,7 @@ EVENT_TYPES = {name: _TYPES[spec.type] for name, spec in FIELDS.items()} | {
     "units": pa.map_(pa.string(), pa.int64())
 }
 _USAGE = pa.struct({name: EVENT_TYPES[name] for name in USAGE_FIELDS})
+_FEW_WORDS = frozenset(("tool", "model", "provider", "status", "policy"))
 _TIMES = ("time", "started_at", "last_event_at", "received_at")
 
 
@@ -71,7 +73,23 @@ def column(table: pa.Table, name: str) -> pa.ChunkedArray:
 
 
 def rows(table: pa.Table, *names: str) -> Iterator[Any]:
-    return zip(*(column(table, name).to_pylist() for name in names), strict=True)
+    return zip(*(_values(table, name) for name in names), strict=True)
+
+
+def _values(table: pa.Table, name: str) -> Iterable[Any]:
+    if table.schema.get_field_index(name) < 0:
+        return repeat("" if EVENT_TYPES[name] == pa.string() else None, table.num_rows)
+    if name not in _FEW_WORDS:
+        return cast(list[Any], column(table, name).to_pylist())
+    # One object for each word saves making, hashing and keeping one for each row.
+    coded = table[name].combine_chunks().dictionary_encode("encode")
+    return map([word or "" for word in coded.dictionary.to_pylist()].__getitem__, coded.indices.to_pylist())
+
+
+def subset(table: pa.Table, mask: pa.ChunkedArray, *names: str) -> pa.Table:
+    """Some rows, with those of these columns that the table has. Filtering copies every column."""
+    present = set(table.column_names)
+    return table.select([name for name in names if name in present]).filter(mask)
 
 
 def row_table(records: Sequence[Any]) -> pa.Table:

@@ -61,7 +61,9 @@ def test_extreme_events_are_stored_and_settle_alike(harness, seed):
     events = [extreme_event(rng) for _ in range(600)]
     refused = harness.send(*events)
     expected = harness.snapshot()
-    assert len(expected["agent_events"]) == len(events) - len(refused) > 400
+    # Feedback becomes a score.
+    kept = sum(event["event"] != "feedback_given" for event in events)
+    assert len(expected["agent_events"]) == kept - len(refused) > 400
 
     harness.reset()
     rng.shuffle(events)
