@@ -5,7 +5,9 @@ import gzip
 import io
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
 
 import zstandard
 from fastapi import HTTPException, Request
@@ -18,6 +20,7 @@ OTLP_BYTES = 64 * 1024 * 1024
 HELD_BYTES = 2 * OTLP_BYTES
 UPLOAD_SECONDS = 60
 RETRY_AFTER = {"Retry-After": "1"}
+_Result = TypeVar("_Result")
 
 
 def too_large(limit: str) -> HTTPException:
@@ -29,7 +32,25 @@ class Budget:
 
     def __init__(self) -> None:
         self.held = 0
-        self.decoding = asyncio.Semaphore(2)
+        self._threads = ThreadPoolExecutor(2, "decode")
+        self._decoding = 0
+        self._lull = asyncio.Event()
+
+    async def decode(self, work: Callable[[], _Result]) -> _Result:
+        """Work on a body off the event loop, a few at a time."""
+        self._decoding += 1
+        try:
+            return await asyncio.wrap_future(self._threads.submit(work))
+        finally:
+            self._decoding -= 1
+            if not self._decoding:
+                self._lull.set()
+
+    async def lull(self) -> None:
+        """Wait until no body is being decoded, or waits to be."""
+        while self._decoding:
+            self._lull.clear()
+            await self._lull.wait()
 
     @contextmanager
     def share(self) -> Iterator[Callable[[int], None]]:
@@ -88,17 +109,16 @@ async def decoded(request: Request, budget: Budget, limit: int = MAX_BYTES) -> A
         raise HTTPException(415, f"Content-Encoding must be one of {', '.join(_DECODERS)}")
     with budget.share() as take:
         sent = await _receive(request, take)
-        async with budget.decoding:
-            try:
-                body = await asyncio.to_thread(_DECODERS[encoding], sent, limit)
-            except (OSError, EOFError, zlib.error, zstandard.ZstdError):
-                raise HTTPException(400, f"The body is not one whole {encoding} stream") from None
-            if len(body) > limit:
-                raise too_large(f"{limit:,} bytes once decompressed")
-            if body.startswith(zstandard.FRAME_HEADER):
-                # Admission would unpack it, past these limits.
-                raise HTTPException(400, "A zstd body needs Content-Encoding: zstd, and no second encoding")
-            take(max(0, len(body) - len(sent)))
+        try:
+            body = await budget.decode(lambda: _DECODERS[encoding](sent, limit))
+        except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+            raise HTTPException(400, f"The body is not one whole {encoding} stream") from None
+        if len(body) > limit:
+            raise too_large(f"{limit:,} bytes once decompressed")
+        if body.startswith(zstandard.FRAME_HEADER):
+            # Admission would unpack it, past these limits.
+            raise HTTPException(400, "A zstd body needs Content-Encoding: zstd, and no second encoding")
+        take(max(0, len(body) - len(sent)))
         yield body
 
 

@@ -8,17 +8,24 @@ from hushtrace.processors.pipeline import Batch, Pipeline
 from hushtrace.producers.kafka import KafkaWriter
 from hushtrace.schemas import records
 from hushtrace.schemas.settings import Settings
+from hushtrace.server.bodies import Budget
 from hushtrace.sinks.store import StoreUnavailable
 
 DELIVERY_SECONDS = 20.0
 DEAD_LETTER_SECONDS = 1.0
+GATHER_SECONDS = 0.5
+RETURN_SECONDS = 0.02
+"""A sender with a backlog is back this soon after its answer, and can then join those already waiting."""
 
 
 class GroupCommit:
-    """A write costs much the same however small, so batches that arrive during one share the next."""
+    """A write costs much the same however small, so batches that arrive during one share the next.
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    It also waits briefly for the requests that `budget` is decoding. A lone request never waits.
+    """
+
+    def __init__(self, pipeline: Pipeline, budget: Budget | None = None) -> None:
+        self._pipeline, self._budget = pipeline, budget
         self._waiting: dict[asyncio.Future[None], Batch] = {}
         self._writer: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "commit")
@@ -41,8 +48,15 @@ class GroupCommit:
 
     async def _write_waiting(self) -> None:
         while self._waiting:
+            if self._budget:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(GATHER_SECONDS):
+                        await self._budget.lull()
             group, self._waiting = self._waiting, {}
-            await self._write(group)
+            if group:
+                await self._write(group)
+            if self._waiting:
+                await asyncio.sleep(RETURN_SECONDS)
 
     async def _write(self, group: dict[asyncio.Future[None], Batch]) -> None:
         failure = None

@@ -46,7 +46,9 @@ class Services:
         self.sessions = Sessions(self.control, self.directory, settings.secret("token"))
         self.budget = Budget()
         self.metrics = Metrics(self.budget)
-        self.delivery = KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline)
+        self.delivery = (
+            KafkaDelivery(settings, pipeline) if settings.kafka else GroupCommit(pipeline, self.budget)
+        )
         self.schedule = Schedule(self.control)
         self.schedule.every("exports", 3600, Exports(store).expire)
         self.announcer = Announcer(store, pipeline)

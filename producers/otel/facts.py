@@ -111,7 +111,8 @@ class Facts:
 
     def text(self, fact: str) -> str | None:
         for source in self._sources.get(fact, ()):
-            if text := _text(self._read(source)):
+            value = self._read(source)
+            if text := value if type(value) is str else _text(value):
                 return text
         return None
 

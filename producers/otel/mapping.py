@@ -37,6 +37,7 @@ _LAST_NS = 2**64
 _LONGEST_NS = 366 * 86_400 * 10**9
 _STATUSES = {exception: status for status, names in OUTCOMES.items() for exception in names.split()}
 _WRAPPERS = [(mark.split("."), [part.split(".") for part in parts.split()]) for mark, parts in WRAPPERS]
+_MARKS = frozenset(mark[0] for mark, _ in _WRAPPERS)
 _identifier = re.compile(
     r"(?:(?:execute_tool|execute_task|invoke_agent|Tool:) )?([A-Za-z_][\w.-]{0,63})", re.ASCII
 ).fullmatch
@@ -190,7 +191,9 @@ def _outcome(span: Span, facts: Facts, kind: str, scrub: Callable[[str], str | N
 
 def _unwrapped(value: Any) -> Any:
     """Arguments or a result without the ids that a framework adds anew for each call."""
-    for mark, parts in _WRAPPERS if isinstance(value, dict) else ():
+    if not isinstance(value, dict) or _MARKS.isdisjoint(value):
+        return value
+    for mark, parts in _WRAPPERS:
         if find(value, mark) is not None:
             value = next((parsed(found) for part in parts if (found := find(value, part)) is not None), value)
     return value

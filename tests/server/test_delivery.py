@@ -1,6 +1,7 @@
 """Group commit and the byte budget, with a pipeline whose pace and faults the test sets."""
 
 import asyncio
+import threading
 import time
 from types import SimpleNamespace
 
@@ -51,3 +52,25 @@ def test_a_full_server_asks_for_a_retry_until_it_has_room():
         with pytest.raises(HTTPException) as busy:
             second(1)
     assert (busy.value.status_code, busy.value.headers, budget.held) == (429, {"Retry-After": "1"}, 0)
+
+
+@pytest.mark.parametrize(("patience", "groups"), [(30, [["a", "b"]]), (0.01, [["a"], ["b"]])])
+def test_a_write_waits_for_a_request_in_decoding_but_not_for_ever(monkeypatch, patience, groups):
+    monkeypatch.setattr("hushtrace.server.delivery.GATHER_SECONDS", patience)
+    written, decoded = [], threading.Event()
+
+    async def deliver():
+        budget = Budget()
+        commit = GroupCommit(SimpleNamespace(write=lambda batch: written.append(batch.refusals)), budget)
+
+        async def slow():
+            await budget.decode(decoded.wait)
+            await commit.deliver(Batch(refusals=["b"]))
+
+        requests = [asyncio.create_task(slow()), asyncio.create_task(commit.deliver(Batch(refusals=["a"])))]
+        await asyncio.wait(requests, timeout=0.3)
+        decoded.set()
+        await asyncio.gather(*requests)
+
+    asyncio.run(deliver())
+    assert written == groups
