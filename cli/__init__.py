@@ -19,7 +19,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        build()(prog_name="hushtrace")
+        build(*sys.argv[1:2])(prog_name="hushtrace")
     except Exception as error:
         if os.environ.get("HUSHTRACE_DEBUG"):
             raise

@@ -47,7 +47,15 @@ def _root(
     """Privacy-first observability for AI agents. Start with `hushtrace demo`."""
 
 
-def build() -> typer.Typer:
+def _names(part: typer.Typer) -> list[object]:
+    named = [
+        command.name or getattr(command.callback, "__name__", "") for command in part.registered_commands
+    ]
+    return [*named, *(group.name for group in part.registered_groups)]
+
+
+def build(asked: str = "") -> typer.Typer:
+    """Typer is slow to prepare a command, so if `asked` names one, the other modules' are left out."""
     app = typer.Typer(
         cls=_Panelled,
         callback=_root,
@@ -55,6 +63,7 @@ def build() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for module in iter_modules(commands.__path__):
-        app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+    parts = [import_module(f"{commands.__name__}.{m.name}").app for m in iter_modules(commands.__path__)]
+    for part in [part for part in parts if asked in _names(part)] or parts:
+        app.add_typer(part)
     return app
