@@ -3,7 +3,6 @@
 import os
 import secrets
 import ssl
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -138,6 +137,8 @@ class Settings(Model):
 
     def make_secret(self, name: str) -> None:
         """Write a new secret to this file of the data folder, unless it is there."""
+        import tempfile
+
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Linking a finished file means that a reader never sees half of one.
         with tempfile.NamedTemporaryFile("w", dir=self.data) as draft, suppress(FileExistsError):
