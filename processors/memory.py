@@ -12,6 +12,7 @@ from hushtrace.pricing.prices import Prices
 from hushtrace.processors.findings import Finding
 from hushtrace.processors.fold import fold
 from hushtrace.processors.ledger import WAIVED, Charge, Selection
+from hushtrace.processors.packed_runs import PackedRuns
 from hushtrace.processors.runs import Run, RunKey
 from hushtrace.rules.policy import Declaration, Declarations
 from hushtrace.sinks.archive import Archive, ArchiveDamaged
@@ -21,21 +22,26 @@ from hushtrace.sinks.store import Store
 
 log = logging.getLogger(__name__)
 
-MAX_WEIGHT = 1_200_000
-"""Events that open runs may hold in memory, at about 400 bytes each. A run itself weighs ten."""
-_FINISHED_WEIGHT = 60_000
-_RUN_WEIGHT = 10
+MAX_WEIGHT = 80_000
+"""Events that open runs may hold in memory, at about 1,100 bytes each. A run itself weighs five."""
+PACKED_BYTES = 200 << 20
+"""For the open runs beyond those, at 1 to 4 KB each. Unpacking one costs far less than rebuilding it."""
+_FINISHED_WEIGHT = 20_000
+_RUN_WEIGHT = 5
+LONG_RUN = 2_000
+"""An open run with this many events is dear to rebuild, so no crowd of short ones pushes it out."""
+_LONG_WEIGHT = 400_000
 _REPRICED = "SELECT '', '', max(version) AS v FROM control WHERE kind = 'reprice'"
 _CHANGED = "SELECT '', kind, max(version) FROM control WHERE kind IN ('reprice', 'tool') GROUP BY kind"
 _OF_RUNS = "tenant_hash IN {tenants:Array(String)} AND run_id IN {runs:Array(String)}"
 
 
 class _Shelf:
-    """Runs in order of last use."""
+    """Runs in order of last use. Those that lose their place go to `overflow`."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, overflow: Callable[[Run], None] = lambda _: None) -> None:
         self._runs: OrderedDict[RunKey, Run] = OrderedDict()
-        self._room = capacity
+        self._room, self._overflow = capacity, overflow
 
     def take(self, key: RunKey) -> Run | None:
         if run := self._runs.pop(key, None):
@@ -47,8 +53,14 @@ class _Shelf:
         for run in runs:
             self._runs[run.key] = run
             self._room -= len(run.events) + _RUN_WEIGHT
-        while runs and self._room < 0 and len(self._runs) > len(runs):
-            self.take(next(iter(self._runs)))
+        if runs:
+            self.make_room(0, spared=len(runs))
+
+    def make_room(self, weight: int, spared: int = 0) -> None:
+        while self._room < weight and len(self._runs) > spared:
+            oldest = next(iter(self._runs.values()))
+            self.take(oldest.key)
+            self._overflow(oldest)
 
 
 class RunMemory:
@@ -63,7 +75,9 @@ class RunMemory:
         self.clear()
 
     def clear(self) -> None:
-        self._open, self._finished = _Shelf(MAX_WEIGHT), _Shelf(_FINISHED_WEIGHT)
+        self._packed = PackedRuns(PACKED_BYTES, self._identity)
+        self._open = _Shelf(MAX_WEIGHT, self._packed.put)
+        self._long, self._finished = _Shelf(_LONG_WEIGHT), _Shelf(_FINISHED_WEIGHT)
 
     def take(self, keys: Collection[RunKey], unsure: Collection[RunKey]) -> dict[RunKey, Run]:
         """Each run as it is stored. `unsure` runs may have events that their summary does not show.
@@ -79,9 +93,12 @@ class RunMemory:
             self._read_tools()
             self._repriced, self._declared = changes
             self.clear()
+        held = {key: self.drop(key) for key in keys}
+        # Room is made before the batch's runs grow, so that they reuse the memory.
+        sizes = (stored.get(key, 0) for key in keys)
+        self._open.make_room(sum(size + _RUN_WEIGHT for size in sizes if size < LONG_RUN))
         runs, stale = {}, {}
-        for key in keys:
-            run = self._open.take(key) or self._finished.take(key)
+        for key, run in held.items():
             if run is None or len(run.events) != stored.get(key):
                 run = Run(*key, self._identity)
                 if key in stored or key in unsure:
@@ -91,12 +108,15 @@ class RunMemory:
             self._rebuild(stale, versions=stored)
         return runs
 
-    def drop(self, key: RunKey) -> None:
-        self._open.take(key)
-        self._finished.take(key)
+    def drop(self, key: RunKey) -> Run | None:
+        return (
+            self._open.take(key) or self._finished.take(key) or self._long.take(key) or self._packed.take(key)
+        )
 
     def give_back(self, runs: Collection[Run]) -> None:
-        self._open.put([run for run in runs if not run.finished])
+        still_open = [run for run in runs if not run.finished]
+        self._open.put([run for run in still_open if len(run.events) < LONG_RUN])
+        self._long.put([run for run in still_open if len(run.events) >= LONG_RUN])
         self._finished.put([run for run in runs if run.finished])
 
     def announce_repricing(self) -> None:

@@ -41,7 +41,8 @@ def test_a_run_across_a_year_end_is_whole_after_a_restart(harness):
 
 
 def test_more_open_runs_than_fit_in_memory_lose_nothing(harness, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_WEIGHT", 25)
+    monkeypatch.setattr(memory, "MAX_WEIGHT", 10)
+    monkeypatch.setattr(memory, "PACKED_BYTES", 1500)
     harness.restart()
     for step in range(3):
         for run in "abcd":
