@@ -98,10 +98,15 @@ class Vault:
         name = secrets.token_hex(16)
         return f"{self._settings.database}/{name[:2]}/{name}.sealed"
 
-    def read(self, tenant_hash: str, run_id: str) -> Recording:
-        """A run's fixtures, opened. A hidden run has none. The caller checks the role and audits."""
-        run = {"tenant": tenant_hash, "run": run_id}
-        events = f"SELECT DISTINCT fixture FROM event_rows WHERE fixture != '' AND {_VISIBLE}"
+    def read(self, tenant_hash: str, run_id: str, span_id: str = "") -> Recording:
+        """A run's fixtures, or one span's, opened. A hidden run has none.
+
+        The caller checks the role and audits.
+        """
+        run = {"tenant": tenant_hash, "run": run_id, "span": span_id}
+        # A pointer begins with its span's id.
+        events = f"""SELECT DISTINCT fixture FROM event_rows
+            WHERE fixture != '' AND startsWith(fixture, {{span:String}}) AND {_VISIBLE}"""
         pointers = {row["fixture"] for row in self._store.query(events, run)}
         opened: dict[str, Any] = {}
         for pointer, sealed in self._sealed(run):
@@ -117,7 +122,9 @@ class Vault:
         rows = self._store.query(f"SELECT DISTINCT file FROM vault_files WHERE {_VISIBLE}", run)
         for content in filter(None, _each(self.folder.read, (row["file"] for row in rows))):
             with suppress(ValueError):
-                yield from ((pointer, b64decode(sealed)) for pointer, sealed in orjson.loads(content).items())
+                for pointer, sealed in orjson.loads(content).items():
+                    if pointer.startswith(run["span"]):
+                        yield pointer, b64decode(sealed)
 
     def count(self, targets: Targets) -> int:
         return self._index.count(self._widened(targets))

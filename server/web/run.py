@@ -91,7 +91,7 @@ def content_part(
     fixture = None
     if sealed := any(event["sealed"] for event in events):
         audit("vault")
-        fixtures = server.vault.read(span.tenant_hash, span.run_id).fixtures
+        fixtures = server.vault.read(span.tenant_hash, span.run_id, span.span_id).fixtures
         fixture = next((f for f in fixtures if (f.kind, f.span_id) == (span.kind, span.span_id)), None)
     if fixture:
         whole = fixture.model_dump(include={"input", "output", "reasoning", "error"}, exclude_none=True)

@@ -269,7 +269,9 @@ def test_removal_takes_the_targets_files_and_no_others(gateway, request, monkeyp
     monkeypatch.setattr(gateway.services, "vault", vault)
     with gateway.producer() as producer:
         named, theirs, other = (one_call(producer, tenant=where, subject=s) for s in ("a", "b", "c"))
-    assert len(vault.read(key.tenant_hash, named.run_id).fixtures) == 2
+    _, call = vault.read(key.tenant_hash, named.run_id).fixtures
+    alone = vault.read(key.tenant_hash, named.run_id, call.span_id)
+    assert (alone.fixtures, alone.missing) == ([call], 0)
     hide(store, [("job", key.tenant_hash, named.run_id)])
     assert vault.read(key.tenant_hash, named.run_id).fixtures == []
     targets = Targets(pairs([(key.tenant_hash, named.run_id)]), pairs([(key.tenant_hash, key.subject("b"))]))
