@@ -226,11 +226,16 @@ def test_a_route_admits_its_roles_and_no_other(server, world, route):
         assert codes == {role: admitted if role in expected else 403 for role in ROLES}
 
 
+def steady(reply):
+    """Without what is new in every reply: a sign-in code, and the time of a calibration."""
+    return reply.status_code, re.sub(r'code=[\w-]+|"time":"[^"]+"', "", reply.text)
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_another_tenants_ids_read_as_ids_that_do_not_exist(server, world, route):
     for token in world.bound.values():
         for name_it in (False, True):
             real = call(server, route, token, world.theirs, world.ids, name_it)
             absent = call(server, route, token, "no-such-tenant", None, name_it)
-            assert (real.status_code, real.text) == (absent.status_code, absent.text)
+            assert steady(real) == steady(absent)
             assert not [secret for secret in world.secrets if secret in real.text]
