@@ -10,18 +10,12 @@ import pyarrow.compute as pc
 
 from hushtrace.privacy.redaction import METADATA_ATTRIBUTE
 from hushtrace.processors.runs import Run, RunKey
-from hushtrace.schemas.catalog import FIELDS
-from hushtrace.schemas.fields import Privacy
+from hushtrace.schemas.catalog import EXCERPTS
 from hushtrace.schemas.times import micros
 from hushtrace.sinks.columns import column, rows
 from hushtrace.sinks.store import Store
 from hushtrace.sinks.tombstones import Tombstone, stored_tombstones
 
-_EXCERPTS = [
-    name
-    for name, spec in FIELDS.items()
-    if spec.type is str and spec.privacy in (Privacy.CONTENT, Privacy.REASONING)
-]
 _ALWAYS = 2**63
 _Key = tuple[str, str, str]
 
@@ -99,7 +93,7 @@ class Tombstones:
         return gone
 
     def without_expired_excerpts(self, events: pa.Table) -> pa.Table:
-        present = [name for name in _EXCERPTS if name in events.column_names]
+        present = [name for name in EXCERPTS if name in events.column_names]
         if not (self._tenants and (present or "attributes" in events.column_names)):
             return events
         tenants = events["tenant_hash"].combine_chunks().dictionary_encode()

@@ -12,7 +12,7 @@ from hushtrace.schemas.fields import Privacy
 from hushtrace.sinks.store import Store
 
 MAX_EVENTS = 50
-EXCERPTS = [name for name, spec in FIELDS.items() if spec.privacy == Privacy.CONTENT]
+CONTENT = [name for name, spec in FIELDS.items() if spec.privacy == Privacy.CONTENT]
 _FACTS = """event, time, span_id, attempt, status, error_code, policy, rule, rule_version, reason,
     verdict, mode, tool_version, provider, temperature, response_id, stop_reason, argument_digest,
     result_digest, result_class, result_count, label, resources, claims, media, attributes, state_version,
@@ -57,8 +57,8 @@ def span_events(store: Store, span: SpanKey, excerpts: bool = False) -> list[dic
     events = Views(store, scope, [(span.tenant_hash, span.run_id)]).rows("agent_events")
     own = "1" if span.kind == "run" else "if(span_id = '', event_id, span_id) = {span:String}"
     rows = store.query(
-        f"""SELECT {", ".join([_FACTS, *(EXCERPTS if excerpts else ())])}, fixture != '' AS sealed,
-            sealed OR concat({", ".join(EXCERPTS)}) != '' AS has_content
+        f"""SELECT {", ".join([_FACTS, *(CONTENT if excerpts else ())])}, fixture != '' AS sealed,
+            sealed OR concat({", ".join(CONTENT)}) != '' AS has_content
         FROM {events} WHERE run_id = {{run:String}} AND (
             startsWith(event, {{kind:String}}) AND {own}
             OR {{kind:String}} = 'tool' AND event IN ('tool_call_requested', 'policy_decision')

@@ -41,3 +41,5 @@ EVENT_FIELDS = dict(_specs(*MODELS.values()))
 USAGE_FIELDS = dict(_specs(Usage))
 FIELDS = {name: spec for name, spec in (EVENT_FIELDS | USAGE_FIELDS).items() if name != "usage"}
 """The flat form, with the members of `usage` in its place: one column of the event table each."""
+EXCERPTS = [name for name, spec in FIELDS.items() if spec.privacy in (Privacy.CONTENT, Privacy.REASONING)]
+"""The fields that hold free text, which only a capture level above `metadata` keeps."""

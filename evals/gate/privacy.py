@@ -19,8 +19,7 @@ from hushtrace.evals.replay import CannotReplay, replay
 from hushtrace.evals.scenarios import Trial
 from hushtrace.evals.sentinel.search import Search
 from hushtrace.evals.sentinel.texts import fresh
-from hushtrace.schemas.catalog import EVENT_FIELDS
-from hushtrace.schemas.fields import Privacy
+from hushtrace.schemas.catalog import EXCERPTS
 from hushtrace.schemas.fixtures import Recording
 
 
@@ -107,9 +106,8 @@ class _Sentinels:
             if not self._search.find(orjson.dumps(event)):
                 continue
             for field, value in event.items():
-                excerpt = EVENT_FIELDS[field].privacy in (Privacy.CONTENT, Privacy.REASONING)
                 yield from self._leaks(
-                    orjson.dumps(value), f"{event['event']}.{field}", words_allowed=excerpt
+                    orjson.dumps(value), f"{event['event']}.{field}", words_allowed=field in EXCERPTS
                 )
 
     def in_output(self, output: bytes) -> Iterator[Reason]:

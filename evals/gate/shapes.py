@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hushtrace.schemas.catalog import EVENT_FIELDS
-from hushtrace.schemas.fields import Privacy
+from hushtrace.schemas.catalog import EXCERPTS
 
 Events = list[dict[str, Any]]
 # These follow from failures and from the capture level, so a good release may lose them.
-_INCIDENTAL = {"error_code", "attempt", "fixture", "dropped_fields"} | {
-    name for name, spec in EVENT_FIELDS.items() if spec.privacy in (Privacy.CONTENT, Privacy.REASONING)
-}
+_INCIDENTAL = {"error_code", "attempt", "fixture", "dropped_fields", *EXCERPTS}
 _INCIDENTAL_EVENTS = ("events_dropped", "rule_fired")
 
 

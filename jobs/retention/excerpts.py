@@ -1,17 +1,16 @@
 """What the `summary` capture level adds to an event, and the SQL that takes it out again."""
 
 from hushtrace.privacy.redaction import METADATA_ATTRIBUTE
+from hushtrace.schemas.catalog import EXCERPTS
 from hushtrace.sinks.removal import Table, literal
 from hushtrace.sinks.store import Store
-
-_EXCERPTS = ("input_excerpt", "output_excerpt", "reasoning_excerpt", "error_message")
 
 
 def without_excerpts(store: Store) -> dict[str, str]:
     """By column of `event_rows`, its value without free text."""
     named = literal(list(store.settings.keep_attributes))
     kept = f"has({named}, k) OR match(v, {literal(METADATA_ATTRIBUTE)})"
-    return dict.fromkeys(_EXCERPTS, "''") | {"attributes": f"mapFilter((k, v) -> {kept}, attributes)"}
+    return dict.fromkeys(EXCERPTS, "''") | {"attributes": f"mapFilter((k, v) -> {kept}, attributes)"}
 
 
 def excerpts(store: Store) -> Table:

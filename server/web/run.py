@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from hushtrace.queries import Scope
 from hushtrace.queries.outline import end, lines
 from hushtrace.queries.scores import scores
-from hushtrace.queries.span_events import EXCERPTS, SpanKey, span_events, story
+from hushtrace.queries.span_events import CONTENT, SpanKey, span_events, story
 from hushtrace.server.access import scope_for
 from hushtrace.server.api.reads import show_run
 from hushtrace.server.web.visits import Admit, Viewing, Visit
@@ -85,7 +85,7 @@ def content_part(
     values = {
         name.replace("_", " "): event[name]
         for event in span_events(server.store, span, excerpts=True)
-        for name in EXCERPTS
+        for name in CONTENT
         if name in event
     }
     fixture = None
