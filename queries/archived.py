@@ -11,14 +11,18 @@ from hushtrace.sinks.store import Store
 
 
 class Views:
-    """Stands in for a scope's `rows`. Choose rows by run: other runs' may be missing."""
+    """Stands in for a scope's `rows`. Its events and spans are those of the given runs alone."""
 
     def __init__(self, store: Store, scope: Scope, run_keys: Collection[RunKey]) -> None:
         self._scope = scope
-        # A repeated event changes no span, and choosing the runs first halves the time to plan the query.
+        run_keys = [key for key in run_keys if scope.tenant_hash in (None, key[0])]
         tenants, ids = (literal(sorted({key[place] for key in run_keys})) for place in (0, 1))
-        hot = f"(SELECT * FROM event_rows WHERE tenant_hash IN {tenants} AND run_id IN {ids} AND {SHOWN})"
-        self._sources = {"agent_spans": f"({spans_of(hot)})"}
+        chosen = f"tenant_hash IN {tenants} AND run_id IN {ids} AND {SHOWN}"
+        self._sources = {
+            "agent_events": f"(SELECT * EXCEPT (priced_tool) FROM event_rows FINAL WHERE {chosen})",
+            # A repeated event changes no span, and each further subquery slows the planning.
+            "agent_spans": f"({spans_of(f'event_rows PREWHERE {chosen}')})",
+        }
         indexed = f"SELECT 1 FROM archive_rows WHERE tenant_hash IN {tenants} AND run_id IN {ids} LIMIT 1"
         if not (store.query(indexed) and (archived := Archive(store).events(run_keys))):
             return
@@ -36,4 +40,4 @@ class Views:
         self._sources = {"agent_events": events, "agent_spans": f"({spans_of(events)})"}
 
     def rows(self, view: str) -> str:
-        return self._scope.rows(self._sources.get(view, view))
+        return self._sources.get(view) or self._scope.rows(view)

@@ -109,7 +109,7 @@ def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, st
     """Money inside these runs' loops, by tenant, run and the finding's key, for loops that hold a charge."""
     sql = f"""SELECT l.tenant_hash AS tenant, l.run_id AS run, w.key AS loop, {_part("1")} AS amount
         FROM {_keyed(charges_of(scope))} AS l
-        {loops(scope)} WHERE {_IN_LOOP} GROUP BY tenant, run, loop"""
+        {loops(scope, "run_id IN {ids:Array(String)}")} WHERE {_IN_LOOP} GROUP BY tenant, run, loop"""
     rows = store.query(sql, scope.parameters | {"ids": run_ids})
     return {(row["tenant"], row["run"], row["loop"]): row["amount"] for row in rows}
 
@@ -195,14 +195,14 @@ def _tool_calls(scope: Scope) -> str:
     return _free_rows(scope, each, "tool_call", "called", "1")
 
 
-def loops(scope: Scope) -> str:
+def loops(scope: Scope, which: str = "1") -> str:
     """Join the loop that last began before each row, as `w`. Where loops overlap, the earlier has the row."""
     earlier = """PARTITION BY tenant_hash, run_id ORDER BY wasted_from, key
         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"""
     return f"""ASOF LEFT JOIN (
         SELECT * FROM (
-            SELECT {run_key()} AS run_key, key, assumeNotNull(wasted_until) AS ends,
-                greatest(assumeNotNull(wasted_from), max(ends) OVER ({earlier})) AS begins
-            FROM {scope.rows("findings")} WHERE wasted_until IS NOT NULL
+            SELECT {run_key()} AS run_key, key, fromUnixTimestamp64Micro(wasted_until, 'UTC') AS ends,
+                greatest(fromUnixTimestamp64Micro(wasted_from, 'UTC'), max(ends) OVER ({earlier})) AS begins
+            FROM {scope.rows("finding_rows FINAL")} WHERE wasted_until != 0 AND NOT deleted AND {which}
         ) WHERE begins < ends
     ) AS w ON l.run_key = w.run_key AND l.time > w.begins"""

@@ -1,6 +1,6 @@
 """How a workload is doing. Reports and alerts read the same figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -87,6 +87,21 @@ def health(
     store: Store, scope: Scope, by: Sequence[str] = (), *, time: str = "started_at", **only: str | None
 ) -> list[Health]:
     """The top-level runs whose `time` is in the scope, and whose columns have the values in `only`."""
+    return _health(store, scope, by, time, only)
+
+
+def health_over_time(store: Store, scope: Scope, unit: str) -> tuple[Health, dict[str, Health]]:
+    """The whole, and each minute, hour or day that has runs, from one read."""
+    groups = {
+        getattr(group, unit): group
+        for group in _health(store, scope, [unit], "started_at", {}, "WITH ROLLUP")
+    }
+    return groups.pop("", None) or health(store, scope)[0], groups
+
+
+def _health(
+    store: Store, scope: Scope, by: Sequence[str], time: str, only: Mapping[str, str | None], rollup: str = ""
+) -> list[Health]:
     if not set(by) <= DIMENSIONS.keys():
         raise QueryError(f"Health can be grouped by {', '.join(DIMENSIONS)}")
     names, given = list(dict.fromkeys(by)), {name: value for name, value in only.items() if value is not None}
@@ -100,7 +115,7 @@ def health(
         FROM (SELECT * FROM {runs} WHERE {is_top(scope)}) AS t
         LEFT JOIN ({_SUB_AGENTS}) AS w ON {run_key("t")} = w.top"""
     if names:
-        sql += f" GROUP BY {', '.join(names)} ORDER BY {', '.join(names)}"
+        sql += f" GROUP BY {', '.join(names)} {rollup} ORDER BY {', '.join(names)}"
     return [_averaged(row) for row in store.query(sql, scope.parameters | given)]
 
 

@@ -75,5 +75,5 @@ def _rates(rule: str, profile: str, runs: int, counts: dict[str, Any]) -> Readin
 
 def checks(store: Store, scope: Scope) -> set[str]:
     """The names of the checks that applications in the scope have recorded."""
-    sql = f"SELECT DISTINCT rule FROM {scope.rows('agent_events')} WHERE event = 'check_evaluated'"
+    sql = f"SELECT DISTINCT rule FROM {scope.rows('event_rows')} WHERE event = 'check_evaluated'"
     return {row["rule"] for row in store.query(sql, scope.parameters)}

@@ -90,9 +90,8 @@ class Queries:
             views = Views(self._store, scope, [(run.tenant_hash, id) for id in members])
             spans = self._read(
                 scope,
-                f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} WHERE {_OF_RUNS} "
+                f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} "
                 "ORDER BY started_at, step, attempt, span_id",
-                ids=members,
             )
         return RunDetail(
             **vars(run),
@@ -112,13 +111,18 @@ class Queries:
         return found
 
     def findings(
-        self, scope: Scope, limit: int = 50, rule: str | None = None, unreviewed: bool = False
+        self,
+        scope: Scope,
+        limit: int = 50,
+        rule: str | None = None,
+        unreviewed: bool = False,
+        priced: bool = True,
     ) -> list[Finding]:
-        """Findings raised in the scope, newest first."""
+        """Findings raised in the scope, newest first. Only if `priced` do loops have their waste."""
         clauses = """WHERE ({rule:String} = '' OR rule = {rule:String})
             AND NOT ({unreviewed:Bool} AND id IN (SELECT finding_id FROM review_rows))
             ORDER BY time DESC, run_id, rule, key LIMIT {limit:UInt64}"""
-        return self._findings(scope, clauses, limit=limit, rule=rule or "", unreviewed=unreviewed)
+        return self._findings(scope, clauses, priced, limit=limit, rule=rule or "", unreviewed=unreviewed)
 
     def sql(self, text: str) -> list[dict[str, Any]]:
         """One read-only statement over every tenant's rows: for admins alone. Values are ready for JSON."""
@@ -184,14 +188,14 @@ class Queries:
             return []
         return self._findings(scope, f"WHERE {_OF_RUNS} ORDER BY time, rule, key", ids=ids)
 
-    def _findings(self, scope: Scope, clauses: str, **parameters: Any) -> list[Finding]:
+    def _findings(self, scope: Scope, clauses: str, priced: bool = True, **parameters: Any) -> list[Finding]:
         rows = self._read(scope, f"SELECT * FROM {scope.rows('findings', 'time')} {clauses}", **parameters)
         if rows:
             sql = "SELECT finding_id, verdict FROM review_rows FINAL WHERE finding_id IN {ids:Array(String)}"
             given = self._read(scope, sql, ids=[row["id"] for row in rows])
             marks = {mark["finding_id"]: mark["verdict"] for mark in given}
             rows = [row | {"review": marks.get(row["id"])} for row in rows]
-        if loops := [row for row in rows if row["rule"] == "loop"]:
+        if loops := [row for row in rows if priced and row["rule"] == "loop"]:
             money = wasted(self._store, scope, [row["run_id"] for row in loops])
             for row in loops:
                 row["wasted_usd"] = money.get((row["tenant_hash"], row["run_id"], row["key"]), 0)

@@ -18,7 +18,8 @@ _POLL_SECONDS = 0.05
 
 
 def literal(value: object) -> str:
-    return str(format_query_value(value))
+    """A value as SQL, in which nothing can be taken for a parameter."""
+    return str(format_query_value(value)).replace("{", r"\x7b")
 
 
 def pairs(values: Iterable[tuple[str, str]]) -> str:

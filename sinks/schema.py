@@ -27,6 +27,7 @@ _HIDDEN = "(SELECT tenant_hash, run_id FROM pending_tombstones WHERE run_id != '
 _NOTHING_HIDDEN = "(SELECT count() FROM pending_tombstones WHERE run_id != '') = 0"
 SHOWN = f"if({_NOTHING_HIDDEN}, 1, (tenant_hash, run_id) NOT IN {_HIDDEN})"
 """A condition for the rows of runs that are not hidden. With none hidden, the planner folds it away."""
+_SPANS = Template((files("hushtrace.sinks") / "spans.sql").read_text())
 _HISTORY = """
 CREATE TABLE IF NOT EXISTS schema_migrations (number UInt32, applied_at DateTime('UTC') DEFAULT now())
 ENGINE = ${engine} ORDER BY number SETTINGS ${settings}
@@ -41,7 +42,7 @@ def migrations() -> dict[int, str]:
 
 def spans_of(events: str) -> str:
     """The query behind `agent_spans`, over any source with the columns of `agent_events`."""
-    return Template((files("hushtrace.sinks") / "spans.sql").read_text()).substitute(events=events)
+    return _SPANS.substitute(events=events)
 
 
 def migrate(client: Client, settings: Settings, restoring: int | None = None) -> None:

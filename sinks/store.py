@@ -37,6 +37,11 @@ class StoreUnavailable(Exception):
     """ClickHouse did not do what was asked. The message names the cause and quotes no data."""
 
 
+def _named(sql: str, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+    """If a query names none of its parameters, the client reads its percent signs as places for them."""
+    return {name: value for name, value in (parameters or {}).items() if f"{{{name}:" in sql}
+
+
 class Store:
     """A thread-safe handle on Hushtrace's database."""
 
@@ -79,7 +84,7 @@ class Store:
     def arrow(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
         """Run a query whose values are bound as `{name:Type}`."""
         with self._translated(), self.client() as client:
-            return pa.ipc.open_file(client.raw_query(sql, dict(parameters or {}), fmt="Arrow")).read_all()
+            return pa.ipc.open_file(client.raw_query(sql, _named(sql, parameters), fmt="Arrow")).read_all()
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = self.arrow(sql, parameters).to_pylist()
@@ -103,7 +108,7 @@ class Store:
 
     def command(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
         with self._translated(), self.client() as client:
-            client.command(sql, dict(parameters or {}))
+            client.command(sql, _named(sql, parameters))
 
     @contextmanager
     def client(self) -> Iterator[Client]:

@@ -1,5 +1,6 @@
 """The routes that help to find out why runs fail."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Annotated
 
@@ -36,10 +37,18 @@ def diff_runs(
 
 
 def compare_runs(run_id: str, other: str | None, scope: Scope, server: Services) -> Comparison:
-    run, reasons = show_run(run_id, scope, server), list[str]()
-    if not other:
-        (other, reasons), scope = similar(server.store, run), replace(scope, tenant_hash=run.tenant_hash)
-    return compare(server.store, run, show_run(other, scope, server), reasons)
+    reasons = list[str]()
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(show_run, run_id, scope, server)
+        try:
+            if not other and (run := server.queries.summary(scope, run_id)):
+                other, reasons = similar(server.store, run)
+                scope = replace(scope, tenant_hash=run.tenant_hash)
+            second = show_run(other or run_id, scope, server)
+        finally:
+            # A fault of the first run is the one to report.
+            first = reading.result()
+    return compare(server.store, first, second, reasons)
 
 
 @router.get("/hotspots")

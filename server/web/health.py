@@ -1,13 +1,14 @@
 """The first page: how the agents are doing, and how the pipeline itself is."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from hushtrace.queries import overview
-from hushtrace.queries.health import Health, health
+from hushtrace.queries.health import Health, health_over_time
 from hushtrace.schemas import display
 from hushtrace.server.web import charts
 from hushtrace.server.web.charts import Cell, Timeline
@@ -25,12 +26,12 @@ router = APIRouter()
 @router.get("/")
 def show_health(visit: Viewing) -> HTMLResponse:
     store, scope = visit.server.store, visit.scope
-    [total] = health(store, scope)
-    if not total.runs:
-        return visit.page("health.html", total=total)
     line = Timeline.of(store, scope)
-    runs = {getattr(group, line.by): group for group in health(store, scope, [line.by])}
-    spent = overview.spend_over_time(store, scope, line.by)
+    with ThreadPoolExecutor(1) as pool:
+        spending = pool.submit(overview.spend_over_time, store, scope, line.by)
+        total, runs = health_over_time(store, scope, line.by)
+        releases = overview.new_releases(store, scope)
+    spent = spending.result()
     return visit.page(
         "health.html",
         total=total,
@@ -40,7 +41,7 @@ def show_health(visit: Viewing) -> HTMLResponse:
         latency=line.buckets(runs, _latency),
         tokens=line.buckets(spent, charts.tokens),
         spend=line.buckets(spent, charts.spend),
-        releases=overview.new_releases(store, scope),
+        releases=releases,
     )
 
 
@@ -49,7 +50,7 @@ def show_open_findings(visit: Viewing) -> HTMLResponse:
     return visit.page(
         "health_findings.html",
         rules=overview.open_findings(visit.server.store, visit.scope),
-        findings=visit.server.queries.findings(visit.scope, FINDINGS_SHOWN, unreviewed=True),
+        findings=visit.server.queries.findings(visit.scope, FINDINGS_SHOWN, unreviewed=True, priced=False),
     )
 
 
