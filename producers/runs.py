@@ -110,7 +110,8 @@ class Run(Span):
 
     def _enclosing(self, options: RunOptions) -> Span | None:
         span = None if options.get("detached") else CURRENT.get()
-        while span is not None and span._ended:
+        # A call that was never left stays current after its run has ended.
+        while span is not None and (span._ended or span.run._ended):
             span = span._previous
         return span if span and span.run._producer is self._producer else None
 

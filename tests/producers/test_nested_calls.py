@@ -1,3 +1,5 @@
+from contextvars import copy_context
+
 import pytest
 
 from hushtrace.producers import CapturingProducer
@@ -18,3 +20,15 @@ def test_a_call_around_others_is_charged_unless_it_is_their_sum(outer, inner, to
 
     calls = producer.events("model_call_completed")
     assert sum(call["usage"].get("input_tokens", 0) for call in calls) == total
+
+
+def test_a_call_that_was_never_left_adopts_no_later_run():
+    def record():
+        with producer.run("first") as run:
+            run.tool("left open").__enter__()
+        with producer.run("second"):
+            pass
+
+    producer = CapturingProducer()
+    copy_context().run(record)
+    assert [event.get("parent_run_id") for event in producer.events("run_started")] == [None, None]
