@@ -3,7 +3,8 @@
 from typing import Any
 
 from hushtrace.cli.output import say, table
-from hushtrace.rules.agreement import Agreement, Cell, Interval, Report
+from hushtrace.rules.agreement import Agreement, Cell, Report
+from hushtrace.rules.intervals import Interval
 from hushtrace.schemas.calibrations import THIN
 
 _MATRICES = 6
