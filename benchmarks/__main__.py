@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-NAMES = ["producer", "worker", "long_run", "scrubbing", "otlp", "overshoot", "loops", "erasure", "pages"]
+NAMES = [
+    "producer",
+    "worker",
+    "long_run",
+    "scrubbing",
+    "otlp",
+    "latency",
+    "overshoot",
+    "loops",
+    "erasure",
+    "pages",
+]
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -1,12 +1,10 @@
-"""OTLP spans per CPU-second until queryable: the embedded server beside MLflow's tracing server.
+"""OTLP until queryable, the embedded server beside MLflow's tracing server; and the disk that a span takes.
 
 Linux only. Both run in a network namespace that has only loopback. MLflow is installed, on first use, in a
 virtual environment of its own in the user's cache folder.
 """
 
-import json
 import os
-import random
 import signal
 import sqlite3
 import subprocess
@@ -18,12 +16,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import httpx
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
+import orjson
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from platformdirs import user_cache_path
 
+from benchmarks.spans import interleaved_spans
+from benchmarks.traffic import traffic
 from tests.services.process import HOST, free_ports
 from tests.services.server import Server
 
@@ -32,66 +32,15 @@ OUR_REQUESTS, THEIR_REQUESTS = 160, 24
 """MLflow gets fewer so that each is busy for about as long."""
 MLFLOW = user_cache_path("hushtrace") / "mlflow"
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
-_WORDS = ("invoice", "refund", "the", "order", "was", "charged", "twice", "please", "check", "account")
-
-
-def agent_spans(chance: random.Random) -> Iterator[Span]:
-    """Runs of three model calls and two tool calls, with their content, children first."""
-
-    def words(count: int) -> str:
-        return " ".join(chance.choices(_WORDS, k=count))
-
-    def messages(count: int) -> str:
-        return json.dumps([{"role": "user", "parts": [{"type": "text", "content": words(40)}]}] * count)
-
-    def chat(turn: int) -> dict[str, Any]:
-        return {
-            "gen_ai.provider.name": "openai",
-            "gen_ai.request.model": "gpt-4o-mini",
-            "gen_ai.response.model": "gpt-4o-mini-2024-07-18",
-            "gen_ai.response.id": f"resp_{chance.randbytes(16).hex()}",
-            "gen_ai.usage.input_tokens": chance.randrange(600, 4000),
-            "gen_ai.usage.output_tokens": chance.randrange(20, 400),
-            "gen_ai.usage.cache_read.input_tokens": 512,
-            "gen_ai.system_instructions": words(60),
-            "gen_ai.input.messages": messages(2 * turn + 1),
-            "gen_ai.output.messages": messages(1),
-            "server.address": "api.openai.com",
-        }
-
-    def tool(name: str) -> dict[str, Any]:
-        return {
-            "gen_ai.tool.name": name,
-            "gen_ai.tool.call.id": f"call_{chance.randbytes(12).hex()}",
-            "gen_ai.tool.call.arguments": json.dumps({"account": chance.randrange(10**6), "query": words(5)}),
-            "gen_ai.tool.call.result": json.dumps({"rows": [words(15), words(15)]}),
-        }
-
-    while True:
-        trace_id, root_id, now = chance.randbytes(16), chance.randbytes(8), time.time_ns() - 10**10
-        shared = {"gen_ai.agent.name": "support", "gen_ai.conversation.id": chance.randbytes(16).hex()}
-        root = {"user.id": f"user-{chance.randrange(5000)}", "gen_ai.output.messages": messages(6)}
-        parts = [("chat", chat(0)), ("execute_tool", tool("find_order")), ("chat", chat(1))]
-        parts += [("execute_tool", tool("refund")), ("chat", chat(2)), ("invoke_agent", root)]
-        for second, (operation, attributes) in enumerate(parts):
-            is_root = attributes is root
-            span = Span(
-                trace_id=trace_id,
-                span_id=root_id if is_root else chance.randbytes(8),
-                parent_span_id=b"" if is_root else root_id,
-                name=operation,
-                start_time_unix_nano=now + (0 if is_root else second * 10**9),
-                end_time_unix_nano=now + (second + 1) * 10**9,
-            )
-            for key, value in {"gen_ai.operation.name": operation, **shared, **attributes}.items():
-                span.attributes.add(
-                    key=key, value={"int_value" if type(value) is int else "string_value": value}
-                )
-            yield span
+PHOENIX_BYTES = 1150
+"""A span's share of Phoenix's SQLite file. It is quoted, not measured here."""
+SDK_EVENTS, REQUEST_EVENTS = 200_000, 5000
+Rates = tuple[float, float]
+"""Spans per CPU-second, and per second."""
 
 
 def requests(count: int) -> list[bytes]:
-    spans = agent_spans(random.Random(1))
+    spans = interleaved_spans()
     resource = {"attributes": [{"key": "service.name", "value": {"string_value": "support"}}]}
     groups = (
         {"resource": resource, "scope_spans": [{"spans": list(islice(spans, REQUEST_SPANS))}]}
@@ -116,7 +65,7 @@ def cpu_seconds(pid: int) -> float:
     )
 
 
-def measure(pid: int, http: httpx.Client, bodies: list[bytes], stored: Callable[[], int]) -> float:
+def measure(pid: int, http: httpx.Client, bodies: list[bytes], stored: Callable[[], int]) -> Rates:
     """One request for each sender warms the server up, and is not counted."""
 
     def send(body: bytes) -> None:
@@ -124,22 +73,39 @@ def measure(pid: int, http: httpx.Client, bodies: list[bytes], stored: Callable[
 
     with ThreadPoolExecutor(SENDERS) as senders:
         list(senders.map(send, bodies[:SENDERS]))
-        before = cpu_seconds(pid)
+        before, began = cpu_seconds(pid), time.perf_counter()
         list(senders.map(send, bodies[SENDERS:]))
-        spent = cpu_seconds(pid) - before
+        cpu, wall = cpu_seconds(pid) - before, time.perf_counter() - began
     # Both answer only once the spans are stored, so none may be missing now.
     assert stored() == len(bodies) * REQUEST_SPANS
-    return (len(bodies) - SENDERS) * REQUEST_SPANS / spent
+    spans = (len(bodies) - SENDERS) * REQUEST_SPANS
+    return spans / cpu, spans / wall
 
 
-def ours(folder: Path, bodies: list[bytes]) -> float:
+def stored_spans(server: Server) -> int:
+    return int(server.sql("SELECT count() AS n FROM agent_spans")[0]["n"])
+
+
+def span_bytes(server: Server) -> float:
+    """Every file of the data folder, as the server leaves them: no merge is forced."""
+    spans = stored_spans(server)
+    time.sleep(5)  # Parts that have been merged stay on disk for a few seconds.
+    server.kill()
+    return sum(path.stat().st_size for path in server.settings.data.rglob("*") if path.is_file()) / spans
+
+
+def ours(folder: Path, bodies: list[bytes]) -> tuple[Rates, float]:
     with Server(folder) as server:
-        return measure(
-            server.pid,
-            server.http,
-            bodies,
-            lambda: server.sql("SELECT count() AS n FROM agent_spans")[0]["n"],
-        )
+        return measure(server.pid, server.http, bodies, lambda: stored_spans(server)), span_bytes(server)
+
+
+def sdk_span_bytes(folder: Path) -> float:
+    """The SDK records a span as two events, its start and its end."""
+    lines = map(orjson.dumps, traffic(SDK_EVENTS))
+    with Server(folder) as server:
+        while body := b"\n".join(islice(lines, REQUEST_EVENTS)):
+            assert not server.http.post("/v1/events", content=body).raise_for_status().json()["rejected"]
+        return span_bytes(server)
 
 
 @contextmanager
@@ -184,7 +150,7 @@ def _answers(http: httpx.Client) -> bool:
     return False
 
 
-def theirs(database: Path, bodies: list[bytes]) -> float:
+def theirs(database: Path, bodies: list[bytes]) -> Rates:
     with mlflow_server(database) as (pid, http), closing(sqlite3.connect(database)) as tables:
         return measure(pid, http, bodies, lambda: tables.execute("SELECT count(*) FROM spans").fetchone()[0])
 
@@ -193,12 +159,17 @@ def compare() -> None:
     bodies = requests(SENDERS + OUR_REQUESTS)
     with tempfile.TemporaryDirectory() as folder:
         peer = theirs(Path(folder, "mlflow.db"), bodies[: SENDERS + THEIR_REQUESTS])
-        own = ours(Path(folder, "hushtrace"), bodies)
+        own, otlp_bytes = ours(Path(folder, "otlp"), bodies)
+        sdk_bytes = sdk_span_bytes(Path(folder, "sdk"))
     version = next(MLFLOW.glob("lib/*/site-packages/mlflow-*.dist-info")).stem
     size = len(bodies[0]) // REQUEST_SPANS
     print(f"{SENDERS} senders, {REQUEST_SPANS} spans a request, {size:,} bytes a span")
     print(f"{'':24}{'Hushtrace':>12}{version:>16}{'ratio':>8}")
-    print(f"{'spans per CPU-second':24}{own:12,.0f}{peer:16,.0f}{own / peer:8.1f}")
+    for unit, rate, their_rate in zip(["spans per CPU-second", "spans per second"], own, peer, strict=True):
+        print(f"{unit:24}{rate:12,.0f}{their_rate:16,.0f}{rate / their_rate:8.1f}")
+    print(f"\n{'bytes a span on disk':24}{'Hushtrace':>12}{'Phoenix, quoted':>16}{'ratio':>8}")
+    for source, taken in ("from OTLP", otlp_bytes), ("from the SDK", sdk_bytes):
+        print(f"{source:24}{taken:12.0f}{PHOENIX_BYTES:16,}{PHOENIX_BYTES / taken:8.1f}")
 
 
 def main() -> None:
