@@ -31,6 +31,15 @@ _SETTINGS: dict[str, int | str] = {
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,
 }
+_LONG_LIST = 10_000
+
+
+def _with_long_lists_as_sets(sql: str, parameters: Mapping[str, Any]) -> str:
+    """ClickHouse takes minutes over `IN` a bound array of 35,000 values, and no time over a subquery."""
+    for name, value in parameters.items():
+        if isinstance(value, list | tuple) and len(value) > _LONG_LIST:
+            sql = re.sub(rf"\bIN (\{{{name}:Array\(\w+\)\}})", r"IN (SELECT arrayJoin(\1))", sql)
+    return sql
 
 
 class StoreUnavailable(Exception):
@@ -83,6 +92,7 @@ class Store:
 
     def arrow(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
         """Run a query whose values are bound as `{name:Type}`."""
+        sql = _with_long_lists_as_sets(sql, parameters or {})
         with self._translated(), self.client() as client:
             return pa.ipc.open_file(client.raw_query(sql, _named(sql, parameters), fmt="Arrow")).read_all()
 

@@ -45,3 +45,11 @@ def test_short_runs_push_out_each_other_but_no_long_one(harness, rebuilds, monke
 
     [call] = rebuilds.call_args_list
     assert [run_id for _, run_id in call.args[1]] == ["short"]
+
+
+def test_a_run_is_found_among_a_batch_of_very_many(harness):
+    harness.send(step("known", 0), step("other", 0))
+    ids = ["known", *(f"new-{number}" for number in range(40_000))]
+    sql = "SELECT run_id FROM run_rows WHERE run_id IN {ids:Array(String)}"
+
+    assert harness.query(sql, {"ids": ids}) == [{"run_id": "known"}]
