@@ -5,8 +5,9 @@ can leave an event in two files but never in none. Reads give each event once, a
 """
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -73,17 +74,14 @@ class Archive:
     def add(self, events: pa.Table) -> None:
         """Return only when every event is in a file that has been read back and compared."""
         events = _distinct([events.select(self._schema.names).cast(self._schema)])
-        for start in range(0, len(events), FILE_EVENTS):
-            piece, name = (
-                events.slice(start, FILE_EVENTS),
-                f"{secrets.token_hex(1)}/{secrets.token_hex(15)}.parquet",
-            )
-            runs = _index_rows(piece, name)
-            self._store.insert_rows("archive_rows", [run | {"state": WRITING} for run in runs])
+        files = {f"{secrets.token_hex(1)}/{secrets.token_hex(15)}.parquet": p for p in _pieces(events)}
+        runs = [run for name, piece in files.items() for run in _index_rows(piece, name)]
+        self._store.insert_rows("archive_rows", [run | {"state": WRITING} for run in runs])
+        for name, piece in files.items():
             self.folder.write(name, to_parquet(piece))
             if not self._read(name).equals(piece):
                 raise ArchiveDamaged(f"The archive's file {name} differs from what was written")
-            self._store.insert_rows("archive_rows", [run | {"state": VERIFIED} for run in runs])
+        self._store.insert_rows("archive_rows", [run | {"state": VERIFIED} for run in runs])
 
     def count(self, targets: Targets) -> int:
         """Events, by decoding the files that the index names. One that cannot be read counts as indexed."""
@@ -225,6 +223,14 @@ def _distinct(tables: list[pa.Table]) -> pa.Table:
     places = events.select(_KEY).append_column("place", pa.array(range(len(events)), pa.int64()))
     firsts = places.group_by(_KEY).aggregate([("place", "min")])
     return events.take(firsts.sort_by([(name, "ascending") for name in _KEY])["place_min"])
+
+
+def _pieces(events: pa.Table) -> Iterator[pa.Table]:
+    """Events in order of tenant, cut so that a file has one tenant."""
+    ends = pc.run_end_encode(events["tenant_hash"].combine_chunks()).run_ends.to_pylist()
+    for first, end in pairwise([0, *ends]):
+        for start in range(first, end, FILE_EVENTS):
+            yield events[start : min(start + FILE_EVENTS, end)]
 
 
 def _index_rows(events: pa.Table, name: str) -> list[dict[str, Any]]:

@@ -75,12 +75,12 @@ def _release(store: Store, moved: list[RunKey], archived: str) -> None:
 
 
 def _portions(runs: pa.Table) -> Iterator[list[RunKey]]:
-    """A file's worth at a time, of one tenant and of like age, so that files mostly expire whole."""
+    """A file's worth at a time. A tenant's runs in it are of like age, so files mostly expire whole."""
     keys: list[RunKey] = []
     size = 0
     for batch in runs.to_batches(10_000):
         for tenant, run_id, events in zip(*batch.to_pydict().values(), strict=True):
-            if keys and (tenant != keys[0][0] or size + events > FILE_EVENTS):
+            if keys and size + events > FILE_EVENTS:
                 yield keys
                 keys, size = [], 0
             keys.append((tenant, run_id))
