@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from hushtrace.pricing.prices import Prices
+from hushtrace.processors.batch import Batch
 from hushtrace.processors.findings import Finding
-from hushtrace.processors.fold import fold
+from hushtrace.processors.fold import fold, run_keys
 from hushtrace.processors.ledger import WAIVED, Charge, Selection
 from hushtrace.processors.packed_runs import PackedRuns
 from hushtrace.processors.runs import Run, RunKey
@@ -31,9 +32,17 @@ _RUN_WEIGHT = 5
 LONG_RUN = 2_000
 """An open run with this many events is dear to rebuild, so no crowd of short ones pushes it out."""
 _LONG_WEIGHT = 400_000
+PORTION_RUNS = 6_000
 _REPRICED = "SELECT '', '', max(version) AS v FROM control WHERE kind = 'reprice'"
 _CHANGED = "SELECT '', kind, max(version) FROM control WHERE kind IN ('reprice', 'tool') GROUP BY kind"
 _OF_RUNS = "tenant_hash IN {tenants:Array(String)} AND run_id IN {runs:Array(String)}"
+
+
+def portions(batch: Batch) -> list[Batch]:
+    """The batch's events in order, cut if it has too many runs to hold at once."""
+    if len(batch) <= PORTION_RUNS or len(run_keys(batch.table)) <= PORTION_RUNS:
+        return [batch] if batch else []
+    return [Batch(batch.table.slice(start, PORTION_RUNS)) for start in range(0, len(batch), PORTION_RUNS)]
 
 
 class _Shelf:

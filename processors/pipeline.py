@@ -14,7 +14,7 @@ from hushtrace.processors.feedback import split_feedback, store_feedback
 from hushtrace.processors.fold import fold, run_keys
 from hushtrace.processors.intake import Intake
 from hushtrace.processors.ledger import Selection
-from hushtrace.processors.memory import RunMemory
+from hushtrace.processors.memory import RunMemory, portions
 from hushtrace.processors.open_runs import pin_open_runs
 from hushtrace.processors.runs import RunKey
 from hushtrace.processors.tombstones import Tombstones
@@ -61,7 +61,7 @@ class Pipeline:
             if self._unsure:
                 self._write_events(Batch())
             batch, feedback = split_feedback(batch)
-            new = self._write_events(batch) if batch else 0
+            new = sum(map(self._write_events, portions(batch)))
             if feedback:
                 store_feedback(feedback, self.store, self.tombstones, self._redactor, self.keyring)
             self.store.insert("dead_letters", row_table(batch.refusals))

@@ -21,18 +21,17 @@ def step(run, number):
     return {"event": "step_finished", "run_id": run, "span_id": f"s{number}"}
 
 
-def test_packed_runs_go_on_without_the_store_and_end_the_same(harness, rebuilds):
-    events = list(traffic(600, open_runs=15))
-    for number, start in enumerate(range(0, 600, 100)):
-        harness.send(*events[start : start + 100])
-        harness.send(step(f"other-{number}", 0) | {"event_id": "e", "time": events[0]["time"]})
-    packed = harness.snapshot()
-    assert not rebuilds.called
+def test_runs_that_are_packed_between_portions_end_the_same(harness, rebuilds, monkeypatch):
+    events = list(traffic(3000, open_runs=500))
+    harness.send(*events)
+    whole = harness.snapshot()
 
+    monkeypatch.setattr(memory, "PORTION_RUNS", 500)
     harness.reset()
-    others = (step(f"other-{n}", 0) | {"event_id": "e", "time": events[0]["time"]} for n in range(6))
-    harness.send(*events, *others)
-    assert packed["findings"] and harness.snapshot() == packed
+    harness.send(*events)
+
+    assert harness.one("SELECT uniqExact(written_at) AS n FROM event_rows") == {"n": 6}
+    assert harness.snapshot() == whole and not rebuilds.called
 
 
 def test_short_runs_push_out_each_other_but_no_long_one(harness, rebuilds, monkeypatch):
