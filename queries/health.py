@@ -33,8 +33,8 @@ _FIGURES = f"""
     countIf(t.status = 'ok') / nullIf(ended_runs, 0) AS success_rate,
     countIf(t.status = 'limit') / nullIf(ended_runs, 0) AS block_rate,
     {_PERCENTILES},
-    sumIf(t.input_tokens + t.output_tokens + w.tokens, {_ENDED}) AS all_tokens,
-    sumIf(t.cost_usd + w.cost, {_ENDED}) AS all_cost,
+    sumIf(t.input_tokens + t.output_tokens + w.tokens, {_ENDED}) AS ended_tokens,
+    sumIf(t.cost_usd + w.cost, {_ENDED}) AS ended_cost_usd,
     toBool(countIf({_ENDED} AND (w.usage_gaps OR NOT t.usage_complete)) = 0) AS usage_complete,
     toBool(countIf({_ENDED} AND (w.cost_gaps OR NOT t.cost_complete)) = 0) AS cost_complete,
     sum(t.proposed_calls + w.calls) AS tool_calls, sum(t.denied_calls + w.denials)
@@ -71,6 +71,8 @@ class Health(Metrics):
     runs: int
     ended_runs: int = Field(description="Those that are no longer running")
     finished_runs: int = Field(description="Those that recorded their end, and so have a latency")
+    ended_tokens: int
+    ended_cost_usd: Money
     tool_calls: int
     first_run_at: datetime | None
     usage_complete: bool
@@ -138,6 +140,6 @@ def _averaged(row: dict[str, Any]) -> Health:
     def mean(total: Any, complete: bool) -> Any:
         return round(total / row["ended_runs"], 12) if row["ended_runs"] and (total or complete) else None
 
-    tokens = mean(row.pop("all_tokens"), row["usage_complete"])
-    cost = mean(row.pop("all_cost"), row["cost_complete"])
+    tokens = mean(row["ended_tokens"], row["usage_complete"])
+    cost = mean(row["ended_cost_usd"], row["cost_complete"])
     return Health(**row, tokens_per_run=tokens, cost_per_run_usd=cost)

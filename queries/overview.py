@@ -1,24 +1,11 @@
-"""The small reads around a workload's figures: spend, releases, open findings, and what was lost."""
+"""The small reads around a workload's figures: releases, open findings, and what was lost."""
 
 from datetime import datetime
 
-from hushtrace.queries.costs import DIMENSIONS, TOTALS
-from hushtrace.queries.results import Totals
 from hushtrace.queries.scope import Scope
 from hushtrace.queries.tree import Row
 from hushtrace.schemas.calibrations import JUDGE_PROFILE
 from hushtrace.sinks.store import Store
-
-
-class Spent(Totals):
-    model_calls: int
-
-
-def spend_over_time(store: Store, scope: Scope, by: str) -> dict[str, Spent]:
-    """The same totals as costs by that unit of time, from the ledger alone and so far sooner."""
-    sql = f"""SELECT {DIMENSIONS[by]} AS start, {TOTALS}
-        FROM {scope.rows("cost_ledger", "time")} AS l GROUP BY start"""
-    return {row["start"]: Spent(**row) for row in store.query(sql, scope.parameters)}
 
 
 def first_run_at(store: Store, scope: Scope) -> datetime | None:

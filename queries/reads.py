@@ -1,6 +1,7 @@
 """Runs, costs and findings. Each reads the public views through a `Scope`."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,6 +24,7 @@ from hushtrace.sinks.tenants import TenantNames
 _SPAN_COLUMNS = """run_id, span_id, parent_span_id, kind, name, state, step, step_type, label, attempt,
     error_code, started_at, duration_ms, duplicate, response_id != '' AS answered, call_id, provider,
     tool_version, policy, argument_digest, result_digest, stop_reason, result_count, resources, claims"""
+_RUN_COLUMNS = ", ".join(name for name in Run.model_fields if name != "tenant")
 _OF_RUNS = "run_id IN {ids:Array(String)}"
 
 
@@ -77,26 +79,36 @@ class Queries:
 
     def run(self, scope: Scope, run_id: str) -> RunDetail | None:
         """The same, with its findings and its tree."""
-        if (run := self.summary(scope, run_id)) is None:
+        ids = list({run_id, *self._stored(scope, "run_id", run_id)})
+        if not (
+            tenants := self._read(
+                scope, f"SELECT DISTINCT tenant_hash FROM {_runs_of(scope, _OF_RUNS)}", ids=ids
+            )
+        ):
             return None
-        scope = Scope(run.tenant_hash)
-        family = self._family(scope, run)
-        members = list(family)
+        if len(tenants) > 1:
+            run = self.summary(scope, run_id)
+            return run and self.run(Scope(run.tenant_hash), run_id)
+        scope = Scope(tenants[0]["tenant_hash"])
+        members = self._with_heirs(scope, ids)
         charged = f"""SELECT run_id, span_id, {TOTALS} FROM {charges_of(scope)} AS l
             GROUP BY run_id, span_id"""
         with ThreadPoolExecutor(1) as pool:
+            summaries = pool.submit(self._runs_where, scope, _OF_RUNS, members)
             charges = pool.submit(self._read, scope, charged, ids=members)
-            findings = pool.submit(self._findings_of, scope, members)
-            views = Views(self._store, scope, [(run.tenant_hash, id) for id in members])
-            spans = self._read(
-                scope,
-                f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} "
-                "ORDER BY started_at, step, attempt, span_id",
-            )
+            views = Views(self._store, scope, [(tenants[0]["tenant_hash"], id) for id in members])
+            order = "ORDER BY started_at, step, attempt, span_id"
+            spans = self._read(scope, f"SELECT {_SPAN_COLUMNS} FROM {views.rows('agent_spans')} {order}")
+            findings = self._findings_of(scope, members)
+        if not (family := _family(summaries.result(), ids)):
+            return None
+        spans, charged_spans = (
+            [row for row in rows if row["run_id"] in family] for rows in (spans, charges.result())
+        )
         return RunDetail(
-            **vars(run),
-            findings=findings.result(),
-            spans=arrange(list(family.values()), spans, charges.result()),
+            **vars(next(iter(family.values()))),
+            findings=[finding for finding in findings if finding.run_id in family],
+            spans=arrange(list(family.values()), spans, charged_spans),
         )
 
     def costs(self, scope: Scope, by: Sequence[str] = ()) -> list[Cost]:
@@ -166,21 +178,17 @@ class Queries:
         return [row | {"tenant": names[row[column]]} for row in rows]
 
     def _runs_where(self, scope: Scope, condition: str, ids: list[str]) -> list[Run]:
-        sql = f"SELECT * FROM {scope.rows('agent_runs')} WHERE {condition} ORDER BY started_at, run_id"
+        sql = f"""SELECT {_RUN_COLUMNS} FROM {scope.rows("agent_runs")} WHERE {condition}
+            ORDER BY started_at, run_id"""
         return [Run(**row) for row in self._named(self._read(scope, sql, ids=ids))]
 
-    def _family(self, scope: Scope, run: Run) -> dict[str, Run]:
-        """The run, then its sub-agents, a generation at a time."""
-        family, parents = {run.run_id: run}, [run.run_id]
-        named = f"SELECT run_id FROM {scope.rows('run_rows')} WHERE parent_run_id IN {{ids:Array(String)}}"
-        while parents:
-            # Without FINAL, only the column of parents is read.
-            ids = [row["run_id"] for row in self._read(scope, named, ids=parents)]
-            children = self._runs_where(scope, _OF_RUNS, ids) if ids else []
-            below = [child for child in children if child.parent_run_id in family]
-            parents = [child.run_id for child in below if child.run_id not in family]
-            family |= {child.run_id: child for child in below}
-        return family
+    def _with_heirs(self, scope: Scope, ids: list[str]) -> list[str]:
+        """These runs, and all that may be beneath them: a replaced summary may have named another parent."""
+        members, parents = set(ids), set(ids)
+        named = f"SELECT run_id FROM {_runs_of(scope, 'parent_run_id IN {ids:Array(String)}')}"
+        while parents := {row["run_id"] for row in self._read(scope, named, ids=list(parents))} - members:
+            members |= parents
+        return list(members)
 
     def _findings_of(self, scope: Scope, ids: list[str]) -> list[Finding]:
         """Most runs have none, and the table says so far sooner than the view."""
@@ -202,3 +210,20 @@ class Queries:
         return [
             Finding(**row | {"evidence": json.loads(row["evidence"] or "{}")}) for row in self._named(rows)
         ]
+
+
+def _runs_of(scope: Scope, condition: str) -> str:
+    """Every stored version of some summaries. Without FINAL, only the columns that are named are read."""
+    return f"{scope.rows('run_rows')} WHERE {condition}"
+
+
+def _family(runs: list[Run], ids: list[str]) -> dict[str, Run]:
+    """The run with one of these ids, then its sub-agents, a generation at a time."""
+    below = defaultdict(list)
+    for run in runs:
+        below[run.parent_run_id].append(run)
+    family: dict[str, Run] = {}
+    for run in (waiting := [run for run in runs if run.run_id in ids][:1]):
+        family[run.run_id] = run
+        waiting += below.pop(run.run_id, ())
+    return family

@@ -7,8 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple, Self, TypeVar
 
 from hushtrace.queries import Scope
-from hushtrace.queries.overview import Spent, first_run_at
-from hushtrace.queries.results import Cost
+from hushtrace.queries.overview import first_run_at
 from hushtrace.schemas import display
 from hushtrace.sinks.store import Store
 
@@ -66,14 +65,8 @@ class Timeline:
         return found
 
 
-def spend(group: Spent | Cost) -> list[Cell]:
-    text = display.dollars(group.cost_usd, group.cost_complete)
-    return [_total(group.cost_usd, text, group.cost_complete), counted(group.model_calls)]
-
-
-def tokens(group: Spent) -> list[Cell]:
-    amounts = (group.input_tokens + group.output_tokens, group.input_tokens, group.output_tokens)
-    return [counted(amount, group.usage_complete) for amount in amounts]
+def dollars(amount: Decimal, complete: bool) -> Cell:
+    return _total(amount, display.dollars(amount, complete), complete)
 
 
 def counted(number: int, complete: bool = True) -> Cell:

@@ -9,9 +9,10 @@ from fastapi.responses import HTMLResponse
 from hushtrace.jobs.reconciliation import books
 from hushtrace.jobs.reconciliation.compare import add_up
 from hushtrace.jobs.reconciliation.results import Comparison
+from hushtrace.queries.results import Cost
 from hushtrace.server.api.quotas import QuotaStatus, quota_statuses
 from hushtrace.server.web import charts
-from hushtrace.server.web.charts import Timeline
+from hushtrace.server.web.charts import Cell, Timeline
 from hushtrace.server.web.visits import Viewing, Visit
 
 Tab = Literal["model", "provider", "tool", "tenant", "profile", "release", "subject", "run"]
@@ -28,7 +29,7 @@ def show_costs(visit: Viewing, by: Tab = "model") -> HTMLResponse:
     return visit.page(
         "costs.html",
         line=line,
-        spend=line.buckets(spent.over_time, charts.spend),
+        spend=line.buckets(spent.over_time, _spend),
         total=spent.total,
         failed=spent.failed,
         by=by,
@@ -39,6 +40,10 @@ def show_costs(visit: Viewing, by: Tab = "model") -> HTMLResponse:
         bills=bills,
         billed=add_up(bills or []),
     )
+
+
+def _spend(group: Cost) -> list[Cell]:
+    return [charts.dollars(group.cost_usd, group.cost_complete), charts.counted(group.model_calls)]
 
 
 def _budgets(visit: Visit) -> list[tuple[QuotaStatus, float]] | None:

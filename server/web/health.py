@@ -28,20 +28,17 @@ def show_health(visit: Viewing) -> HTMLResponse:
     store, scope = visit.server.store, visit.scope
     line = Timeline.of(store, scope)
     with ThreadPoolExecutor(1) as pool:
-        spending = pool.submit(overview.spend_over_time, store, scope, line.by)
+        releases = pool.submit(overview.new_releases, store, scope)
         total, runs = health_over_time(store, scope, line.by)
-        releases = overview.new_releases(store, scope)
-    spent = spending.result()
     return visit.page(
         "health.html",
         total=total,
         line=line,
-        spent=spent.values(),
         success=line.buckets(runs, _success),
         latency=line.buckets(runs, _latency),
-        tokens=line.buckets(spent, charts.tokens),
-        spend=line.buckets(spent, charts.spend),
-        releases=releases,
+        tokens=line.buckets(runs, _tokens),
+        spend=line.buckets(runs, _spend),
+        releases=releases.result(),
     )
 
 
@@ -79,6 +76,14 @@ async def _backlog(visit: Visit) -> Backlog | None:
 
 def _success(group: Health) -> list[Cell]:
     return [Cell(group.success_rate, percent(group.success_rate)), charts.counted(group.runs)]
+
+
+def _tokens(group: Health) -> list[Cell]:
+    return [charts.counted(group.ended_tokens, group.usage_complete), charts.counted(group.ended_runs)]
+
+
+def _spend(group: Health) -> list[Cell]:
+    return [charts.dollars(group.ended_cost_usd, group.cost_complete), charts.counted(group.ended_runs)]
 
 
 def _latency(group: Health) -> list[Cell]:
