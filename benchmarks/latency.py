@@ -19,7 +19,7 @@ from tests.services.kafka import KafkaCluster
 from tests.services.server import Server
 
 BURST_EVENTS, PACED_SECONDS = 200_000, 15
-MARK_SECONDS = POLL_SECONDS = 0.05
+MARK_SECONDS, POLL_SECONDS = 0.05, 0.1
 PATIENCE_SECONDS = 120
 _MARKED = "SELECT run_id FROM agent_runs WHERE startsWith(run_id, 'mark-') AND status = 'ok'"
 
@@ -72,7 +72,7 @@ def full_load(server: Server, agent: Executor, events: int) -> float:
     began, recorded = agent.submit(burst, server.settings, events).result()
     while stored() < before + recorded:
         assert time.time() < began + PATIENCE_SECONDS
-        time.sleep(2 * POLL_SECONDS)
+        time.sleep(POLL_SECONDS)
     return recorded / (time.time() - began)
 
 

@@ -77,7 +77,8 @@ class Buffer:
         self._queue: SimpleQueue[Any] = SimpleQueue()
         # A child keeps its parent's transport, unused: collecting it would shut sockets that they share.
         self._transports.append(self._connect())
-        self._sender = Sender(self._transports[-1], self._items)
+        self._largest = min(_LARGEST_BATCH, self._max_bytes // 8)
+        self._sender = Sender(self._transports[-1], self._items, self._largest)
         self._losses = Losses()
         self._recorded = self._dropped = self._dropped_usage = self._unrendered = self._known_lost = 0
         self._limit = 0
@@ -198,9 +199,8 @@ class Buffer:
     def _gather(self) -> tuple[bytearray, int, _Mark | None]:
         """Render events until there is a batch of them, the first has lingered, or a mark comes."""
         lines, events, get = bytearray(), 0, self._queue.get
-        largest = min(_LARGEST_BATCH, self._max_bytes // 8)
         due, wait = 0.0, True
-        while len(lines) < largest:
+        while len(lines) < self._largest:
             try:
                 item = get(wait, _IDLE) if wait else get(False)
             except Empty:

@@ -70,8 +70,9 @@ class Batch:
 
 
 class Sender:
-    def __init__(self, transport: Transport, items: str = "events") -> None:
-        self._items = items
+    def __init__(self, transport: Transport, items: str, largest: int) -> None:
+        """Batches that pile up go together, up to `largest` bytes unpacked, or delivery would lag."""
+        self._items, self._largest = items, largest
         self.held = self.delivered = self.rejected = 0
         self.fault = ""
         """Why the last delivery failed, if it did."""
@@ -129,7 +130,7 @@ class Sender:
     def _take(self) -> list[Batch]:
         """The next batch, with the small ones that piled up behind it."""
         taken: list[Batch] = []
-        room = records.TARGET_BYTES
+        room = self._largest
         with self._changed:
             self._changed.wait_for(lambda: self._batches or self._finishing)
             while self._batches and (not taken or self._batches[0].unpacked_bytes <= room):
