@@ -6,9 +6,11 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hushtrace.jobs.stores import stores
 from hushtrace.sinks.archive import Archive
+from hushtrace.sinks.columns import python_values
 from hushtrace.sinks.exports import Exports
 from hushtrace.sinks.removal import DataStore, Table, Targets, pairs
 from hushtrace.sinks.store import Store
@@ -62,8 +64,8 @@ def _records(store: Store, place: DataStore, targets: Targets, runs: list[tuple[
 
 def _rows(table: pa.Table) -> list[Row]:
     """Without withdrawn rows, which hold only a key."""
-    return [
-        {name: value for name, value in row.items() if name not in _BOOKKEEPING}
-        for row in table.to_pylist(maps_as_pydicts="lossy")
-        if not row.get("deleted")
-    ]
+    if "deleted" in table.column_names:
+        table = table.filter(pc.invert(table["deleted"].cast(pa.bool_())))
+    names = [name for name in table.column_names if name not in _BOOKKEEPING]
+    columns = (python_values(table[name]) for name in names)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -58,11 +58,19 @@ def event_dicts(table: pa.Table) -> list[dict[str, Any]]:
     """The reverse of `event_table`."""
     events: list[dict[str, Any]] = [{} for _ in range(table.num_rows)]
     for name in FIELDS.keys() & set(table.column_names):
-        values, nested = table[name].to_pylist(maps_as_pydicts="lossy"), name in USAGE_FIELDS
+        values, nested = python_values(table[name]), name in USAGE_FIELDS
         for event, value in zip(events, values, strict=True):
             if value is not None:
                 (event.setdefault("usage", {}) if nested else event)[name] = value
     return events
+
+
+def python_values(values: pa.ChunkedArray) -> list[Any]:
+    """With maps as dictionaries. Arrow's own option for that makes every column up to 30 times slower."""
+    listed: list[Any] = values.to_pylist()
+    if pa.types.is_map(values.type):
+        return [None if items is None else dict(items) for items in listed]
+    return listed
 
 
 def column(table: pa.Table, name: str) -> pa.ChunkedArray:
