@@ -18,7 +18,8 @@ from hushtrace.cli.output import Row, emit, say
 
 app = typer.Typer()
 
-CHUNK_CHARACTERS = 2 << 20
+CHUNK_BYTES = 8 << 20
+"""Half of what a request may hold. Each write has a fixed cost, so larger ones are cheaper."""
 CHUNK_LINES = 20_000
 RETRIES = 5
 LISTED_ERRORS = 1000
@@ -103,8 +104,8 @@ def _chunks(text: IO[str]) -> Iterator[list[str]]:
         while rest and not rest.endswith("\n"):
             rest = text.readline(MAX_EVENT_BYTES)
         lines.append(line.removesuffix("\n") + "\n")
-        size += len(line)
-        if size >= CHUNK_CHARACTERS or len(lines) == CHUNK_LINES:
+        size += len(line.encode(errors="surrogateescape"))
+        if size >= CHUNK_BYTES or len(lines) == CHUNK_LINES:
             yield lines
             lines, size = [], 0
     if lines:
