@@ -14,6 +14,9 @@ NAMES = [
     "loops",
     "erasure",
     "pages",
+    "commands",
+    "scaling",
+    "memory",
 ]
 
 if __name__ == "__main__":
