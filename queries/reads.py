@@ -80,15 +80,12 @@ class Queries:
     def run(self, scope: Scope, run_id: str) -> RunDetail | None:
         """The same, with its findings and its tree."""
         ids = list({run_id, *self._stored(scope, "run_id", run_id)})
-        if not (
-            tenants := self._read(
-                scope, f"SELECT DISTINCT tenant_hash FROM {_runs_of(scope, _OF_RUNS)}", ids=ids
-            )
-        ):
+        tenants = self._read(scope, f"SELECT DISTINCT tenant_hash FROM {_runs_of(scope, _OF_RUNS)}", ids=ids)
+        if not tenants:
             return None
         if len(tenants) > 1:
             run = self.summary(scope, run_id)
-            return run and self.run(Scope(run.tenant_hash), run_id)
+            return self.run(Scope(run.tenant_hash), run_id) if run else None
         scope = Scope(tenants[0]["tenant_hash"])
         members = self._with_heirs(scope, ids)
         charged = f"""SELECT run_id, span_id, {TOTALS} FROM {charges_of(scope)} AS l
