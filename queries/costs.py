@@ -96,19 +96,18 @@ def costs(store: Store, card: RateCard, scope: Scope, by: Sequence[str]) -> list
 
 
 def charges_of(scope: Scope) -> str:
-    """The ledger rows of the runs in the parameter `ids`.
+    """A condition for the ledger rows of the runs in the parameter `ids`.
 
     Their keys are found first, so that only rows with those keys are merged.
     """
-    theirs = "run_id IN {ids:Array(String)}"
-    keys = f"SELECT tenant_hash, key FROM {scope.rows('ledger_rows')} WHERE {theirs}"
-    return f"(SELECT * FROM {scope.rows('cost_ledger')} WHERE {theirs} AND (tenant_hash, key) IN ({keys}))"
+    theirs = f"{scope.tenant} AND run_id IN {{ids:Array(String)}}"
+    return f"{theirs} AND key IN (SELECT key FROM ledger_rows WHERE {theirs})"
 
 
 def wasted(store: Store, scope: Scope, run_ids: list[str]) -> dict[tuple[str, str, str], Decimal | None]:
     """Money inside these runs' loops, by tenant, run and the finding's key, for loops that hold a charge."""
     sql = f"""SELECT l.tenant_hash AS tenant, l.run_id AS run, w.key AS loop, {_part("1")} AS amount
-        FROM {_keyed(charges_of(scope))} AS l
+        FROM {_keyed(f"cost_ledger WHERE {charges_of(scope)}")} AS l
         {loops(scope, "run_id IN {ids:Array(String)}")} WHERE {_IN_LOOP} GROUP BY tenant, run, loop"""
     rows = store.query(sql, scope.parameters | {"ids": run_ids})
     return {(row["tenant"], row["run"], row["loop"]): row["amount"] for row in rows}

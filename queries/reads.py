@@ -88,7 +88,7 @@ class Queries:
             return self.run(Scope(run.tenant_hash), run_id) if run else None
         scope = Scope(tenants[0]["tenant_hash"])
         members = self._with_heirs(scope, ids)
-        charged = f"""SELECT run_id, span_id, {TOTALS} FROM {charges_of(scope)} AS l
+        charged = f"""SELECT run_id, span_id, {TOTALS} FROM cost_ledger AS l WHERE {charges_of(scope)}
             GROUP BY run_id, span_id"""
         with ThreadPoolExecutor(1) as pool:
             summaries = pool.submit(self._runs_where, scope, _OF_RUNS, members)
@@ -175,7 +175,7 @@ class Queries:
         return [row | {"tenant": names[row[column]]} for row in rows]
 
     def _runs_where(self, scope: Scope, condition: str, ids: list[str]) -> list[Run]:
-        sql = f"""SELECT {_RUN_COLUMNS} FROM {scope.rows("agent_runs")} WHERE {condition}
+        sql = f"""SELECT {_RUN_COLUMNS} FROM agent_runs WHERE {scope.tenant} AND {condition}
             ORDER BY started_at, run_id"""
         return [Run(**row) for row in self._named(self._read(scope, sql, ids=ids))]
 
@@ -211,7 +211,7 @@ class Queries:
 
 def _runs_of(scope: Scope, condition: str) -> str:
     """Every stored version of some summaries. Without FINAL, only the columns that are named are read."""
-    return f"{scope.rows('run_rows')} WHERE {condition}"
+    return f"run_rows WHERE {scope.tenant} AND {condition}"
 
 
 def _family(runs: list[Run], ids: list[str]) -> dict[str, Run]:

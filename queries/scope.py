@@ -24,12 +24,17 @@ class Scope:
 
         Without a `time` column, only the tenant applies.
         """
-        conditions = ["1" if self.tenant_hash is None else "tenant_hash = {tenant_hash:String}"]
+        conditions = [self.tenant]
         if time and self.since:
             conditions.append(f"toUnixTimestamp64Micro({time}) >= {{since:Int64}}")
         if time and self.until:
             conditions.append(f"toUnixTimestamp64Micro({time}) < {{until:Int64}}")
         return f"(SELECT * FROM {view} WHERE {' AND '.join(conditions)})"
+
+    @property
+    def tenant(self) -> str:
+        """The condition on the tenant alone, for a small query whose planning a subquery would slow."""
+        return "1" if self.tenant_hash is None else "tenant_hash = {tenant_hash:String}"
 
     @property
     def parameters(self) -> dict[str, Any]:
