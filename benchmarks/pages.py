@@ -43,11 +43,11 @@ def load(server: Server, address: str) -> str:
     return page + "".join(load(server, part) for part in parts)
 
 
-def milliseconds(server: Server, addresses: list[str]) -> float:
+def milliseconds(server: Server, addresses: list[str], whole: bool = True) -> float:
     times = []
     for address in addresses:
         began = time.perf_counter()
-        load(server, address)
+        load(server, address) if whole else server.http.get(address).raise_for_status()
         times.append(1000 * (time.perf_counter() - began))
     return median(times)
 
@@ -58,11 +58,11 @@ def _some_runs(server: Server, status: str) -> list[dict[str, str]]:
     return server.sql(f"SELECT run_id, tenant_hash, request_id FROM agent_runs {chosen}")
 
 
-def one_run(server: Server) -> float:
+def one_run(server: Server) -> tuple[float, float]:
+    """The page with its tree, and then with the selected span's events too."""
     runs = _some_runs(server, "ok")
-    return milliseconds(
-        server, [f"/run?{urlencode({'id': r['run_id'], 'of': r['tenant_hash']})}" for r in runs]
-    )
+    addresses = [f"/run?{urlencode({'id': r['run_id'], 'of': r['tenant_hash']})}" for r in runs]
+    return milliseconds(server, addresses, whole=False), milliseconds(server, addresses)
 
 
 def every_page(server: Server) -> None:
@@ -86,9 +86,9 @@ def main() -> None:
         large = one_run(server)
     with signed_in(SMALL) as server:
         small = one_run(server)
-    print(
-        f"One run: {small:.0f} ms at {SMALL:,} events, {large:.0f} ms at {LARGE:,}; ratio {large / small:.2f}"
-    )
+    print(f"{'One run, ms':24}{SMALL:12,}{LARGE:12,}{'ratio':>8}")
+    for name, few, many in zip(("the page", "with its pane"), small, large, strict=True):
+        print(f"{name:24}{few:12.0f}{many:12.0f}{many / few:8.2f}")
 
 
 if __name__ == "__main__":

@@ -3,17 +3,18 @@
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import product
 from typing import Any
 
 from pydantic import ValidationError
 
 from hushtrace.evals.sentinel.texts import Sentinel
 from hushtrace.schemas.catalog import FIELDS, MODELS, USAGE_FIELDS
-from hushtrace.schemas.events import SCHEMA_VERSION
+from hushtrace.schemas.events import FEEDBACK, SCHEMA_VERSION
 from hushtrace.schemas.fields import Privacy
 from hushtrace.schemas.parsing import ADAPTER
 
-_REQUIRED = {"tool": "lookup", "rule": "grounded", "verdict": "pass", "dropped_events": 1}
+_REQUIRED = {"tool": "lookup", "rule": "grounded", "verdict": "pass", "dropped_events": 1, "name": "helpful"}
 
 
 def planted_lines(planted: list[Sentinel], run_id: str) -> list[bytes]:
@@ -42,8 +43,10 @@ def _events(sentinel: Sentinel) -> Iterator[dict[str, Any]]:
     for field in FIELDS:
         member = "usage" if field in USAGE_FIELDS else field
         homes = [kind for kind, model in MODELS.items() if member in model.__annotations__]
-        for value in _values(field, sentinel):
-            yield _event(homes[-1], {member: {field: value} if field in USAGE_FIELDS else value})
+        # Feedback is stored by a path of its own.
+        kinds = homes[-2:] if homes[-1] == FEEDBACK else homes[-1:]
+        for kind, value in product(kinds, _values(field, sentinel)):
+            yield _event(kind, {member: {field: value} if field in USAGE_FIELDS else value})
         yield _event(homes[-1], {member: [{text: text}]})
     unknown = {"messages": [{"content": text}], "prompt": text, text: text}
     for kind, model in MODELS.items():
