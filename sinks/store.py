@@ -1,6 +1,7 @@
 """ClickHouse, as a server or in this process (chDB), behind one client."""
 
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
@@ -15,6 +16,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from hushtrace.schemas.settings import Settings
 from hushtrace.sinks.schema import migrate
 
+_RESERVE_BYTES = 512 << 20
 _SETTINGS: dict[str, int | str] = {
     "async_insert": 0,
     "input_format_null_as_default": 1,
@@ -85,6 +87,7 @@ class Store:
         """Return only when the rows are on disk."""
         if rows.num_rows:
             with self._translated(), self.client() as client:
+                self._check_room()
                 client.insert_arrow(table, rows)
 
     def insert_rows(self, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -141,6 +144,15 @@ class Store:
         while not self._idle.empty():
             self._idle.get().close()
         self._first.close()
+
+    def _check_room(self) -> None:
+        """chDB takes a write that ran out of space for a success, so it must never come near that."""
+        if not self.settings.clickhouse:
+            total, _, free = shutil.disk_usage(self.settings.data)
+            if free < (reserve := min(_RESERVE_BYTES, total // 10)):
+                raise StoreUnavailable(
+                    f"The disk of {self.settings.data} is short of space; {reserve >> 20} MiB must stay free"
+                )
 
     def _with_settings(self, client: Client) -> Client:
         if self.settings.clickhouse:

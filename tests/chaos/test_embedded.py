@@ -1,8 +1,8 @@
 """The embedded server keeps what it acknowledged, through kill -9 and a full disk."""
 
-import errno
 import os
 import random
+import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -83,11 +83,9 @@ def small_disk(tmp_path):
     subprocess.run(["umount", disk], check=True)
 
 
-def fill(file):
-    with file.open("ab", buffering=0) as ballast, pytest.raises(OSError) as raised:
-        while True:
-            ballast.write(bytes(1 << 20))
-    assert raised.value.errno == errno.ENOSPC
+def fill(file, room):
+    with file.open("ab") as ballast:
+        os.posix_fallocate(ballast.fileno(), file.stat().st_size, shutil.disk_usage(file).free - room)
 
 
 def test_a_full_disk_is_a_503_that_loses_nothing_and_ends_when_space_returns(
@@ -97,18 +95,19 @@ def test_a_full_disk_is_a_503_that_loses_nothing_and_ends_when_space_returns(
     with Server(tmp_path, data=small_disk / "data") as server:
         client = Client(server)
         with Feed(client.send, seed=3) as feed:
-            # With no room a write fails at its start; with a little, part of the way through.
-            for room in (0, 1200 << 10):
-                more_is_acknowledged(feed, 3000)
+            more_is_acknowledged(feed, 3000)
+            # Writing stops at the reserve, so nothing is under way when the rest of the disk fills.
+            for room in (8 << 20, 0):
+                # The parts that a merge has replaced leave the disk a few seconds after it.
+                time.sleep(4)
+                fill(ballast, room)
                 client.refusals.clear()
-                fill(ballast)
-                os.truncate(ballast, ballast.stat().st_size - room)
                 feed.target = 10**9
                 wait_for("three refusals", lambda: len(client.refusals) >= 3, 60)
                 assert all(int(reply.headers["Retry-After"]) > 0 for reply in client.refusals)
                 assert "space" in client.refusals[-1].json()["detail"].lower()
                 assert server.get("runs")
-                ballast.unlink()
+            ballast.unlink()
             more_is_acknowledged(feed, 2000)
             feed.finish()
         audit(server, feed, tmp_path, clickhouse_url)

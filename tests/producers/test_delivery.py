@@ -6,9 +6,11 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
+from hushtrace import producers
 from hushtrace.privacy.keys import Keyring
 from hushtrace.producers import ConfigurationError, Producer
 from hushtrace.producers.origins import MAX_RUNS, OVERFLOW_RUN
@@ -114,12 +116,19 @@ def test_a_long_outage_keeps_memory_flat_and_the_count_of_lost_usage(backend):
                 with producer.run("job") as run, run.model("m"):
                     pass
 
+        def held():
+            """By the SDK alone, since other tests' threads may still be at work in this process."""
+            ours = tracemalloc.Filter(True, str(Path(producers.__file__).parent / "*"))
+            traces = tracemalloc.take_snapshot().filter_traces([ours]).traces
+            assert traces
+            return sum(trace.size for trace in traces)
+
         outage(2 * MAX_RUNS)
         tracemalloc.start()
         outage(3000)
-        settled, _ = tracemalloc.get_traced_memory()
+        settled = held()
         outage(3000)
-        grown = tracemalloc.get_traced_memory()[0] - settled
+        grown = held() - settled
         tracemalloc.stop()
         assert grown < 1 << 20 and producer.stats().buffered_bytes < 70 << 10
         backend.open.set()
