@@ -1,5 +1,6 @@
 """Events reach the backend, or their loss is told; the agent is never held up."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -117,7 +118,8 @@ def test_a_long_outage_keeps_memory_flat_and_the_count_of_lost_usage(backend):
                     pass
 
         def held():
-            """By the SDK alone, since other tests' threads may still be at work in this process."""
+            """By the SDK alone. A test that ran a server in this process has made collections rare."""
+            gc.collect()
             ours = tracemalloc.Filter(True, str(Path(producers.__file__).parent / "*"))
             traces = tracemalloc.take_snapshot().filter_traces([ours]).traces
             assert traces
